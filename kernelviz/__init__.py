@@ -1,0 +1,35 @@
+"""Design GPU kernels in a notebook, with no GPU. See README.md, and docs/api.md for every name here."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so `import kernelviz` loads no solver, plotting or widget library.
+_HOMES = {
+    "errors": ["KernelvizError", "InfeasibleError", "KernelvizWarning"],
+    "hardware": ["GPU", "gpu"],
+    "timeline": ["Timeline"],
+    "pipeline": ["Loop", "schedule"],
+    "kernels": ["Kernel", "gemm", "attention", "from_ttir", "from_triton"],
+    "model": ["fit", "simulate", "tune", "sweep", "calibrate"],
+    "simt": ["cuda_kernel"],
+    "widgets": ["explore", "open_view"],
+}
+_PACKAGES = ["grid", "locality", "systolic", "views"]
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
+__all__ = [*_HOME_OF, *_PACKAGES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _HOME_OF:
+        return getattr(importlib.import_module(f"{__name__}.{_HOME_OF[name]}"), name)
+    raise AttributeError(f"module 'kernelviz' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,113 @@
+"""What to draw, as plain values. Engines build these; `views/` renders each kind once for every format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kernelviz.files import PathLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Chart:
+    """Anything that can be shown in a notebook and saved for a paper."""
+
+    title: str = ""
+
+    def figure(self) -> Any:
+        """A Plotly figure."""
+        from kernelviz import views
+
+        return views.figure(self)
+
+    def save(self, path: PathLike, width: str | float = "column", **options: Any) -> Path:
+        """Write the format that the path's ending names. "column" is 3.33 in and "page" 7 in."""
+        from kernelviz import views
+
+        return views.save(self, path, width, **options)
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One line or set of points. `labels` gives each point's hover text."""
+
+    name: str
+    x: ArrayLike
+    y: ArrayLike
+    style: Literal["line", "dashed", "steps", "points"] = "line"
+    labels: Sequence[str] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Plot(Chart):
+    """Series on numeric axes: a roofline, a sweep, bandwidth over time."""
+
+    series: Sequence[Series]
+    x_title: str = ""
+    y_title: str = ""
+    log_x: bool = False
+    log_y: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Bars(Chart):
+    """For each category, one bar from each entry of `values`."""
+
+    categories: Sequence[str]
+    values: Mapping[str, Sequence[float]]
+    value_title: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Heatmap(Chart):
+    """A matrix with row 0 at the top and NaN left blank.
+
+    With `categories`, each value is an index into it and has a colour of its own. `x` and `y` label the
+    columns and rows, and default to their indices.
+    """
+
+    values: np.ndarray
+    x: Sequence[Any] = ()
+    y: Sequence[Any] = ()
+    x_title: str = ""
+    y_title: str = ""
+    value_title: str = ""
+    categories: Sequence[str] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Network(Chart):
+    """Nodes at given places, y upwards.
+
+    `nodes` has columns x, y, label and group (its colour); others show on hover. `edges` has source and
+    target, which are row numbers in `nodes`, and may have label, dashed and highlight.
+    """
+
+    nodes: pd.DataFrame
+    edges: pd.DataFrame
+    directed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Chart):
+    """Rows and columns. The index is not shown."""
+
+    frame: pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False)
+class Listing(Chart):
+    """Source text. Lines count from 1; those with the same `groups` value share a tint."""
+
+    text: str
+    groups: Mapping[int, str] = field(default_factory=dict)
+    notes: Mapping[int, str] = field(default_factory=dict)
+    focus: int | None = None

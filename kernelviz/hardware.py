@@ -1,0 +1,181 @@
+"""GPUs as data. Engines read these figures and never test a GPU's name."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from kernelviz import files
+from kernelviz.errors import KernelvizError, choice, real_number, simplified, unknown, whole_number
+
+DTYPE_BYTES = {"fp16": 2, "bf16": 2, "fp8": 1, "tf32": 4}
+_DTYPE_ALIASES = {
+    **dict.fromkeys(["float16", "half", "f16"], "fp16"),
+    **dict.fromkeys(["bfloat16"], "bf16"),
+    **dict.fromkeys(["float8", "e4m3", "e5m2", "float8_e4m3fn", "float8_e5m2", "float8e4nv", "f8"], "fp8"),
+    **dict.fromkeys(["tfloat32", "tensorfloat32"], "tf32"),
+}
+_CHOICES = {"mma": ("mma.sync", "wgmma", "tcgen05", "mfma"), "copy": ("registers", "cp.async", "tma")}
+
+
+def dtype_name(dtype: object) -> str:
+    """Our name for an element type, given as text or as a numpy, torch or Triton dtype."""
+    spelled = str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]
+    return choice("dtype", spelled, DTYPE_BYTES, _DTYPE_ALIASES)
+
+
+def _figure(least: float = 1, most: float = 1e12, **default: Any) -> Any:
+    return field(metadata={"range": (least, most)}, **default)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GPU:
+    """One GPU. Rates are dense, for one SM and one clock; latencies are in cycles. See docs/gpus.md."""
+
+    name: str
+    arch: str
+    mma: str
+    copy: str
+    sms: int = _figure(most=4096)
+    clock_ghz: float = _figure(0.01, 100)
+    warp_size: int = _figure(most=128, default=32)
+    warps_per_sm: int = _figure(most=256, default=64)
+    blocks_per_sm: int = _figure(most=256, default=32)
+    max_cluster: int = _figure(most=64, default=1)
+    registers_per_sm: int = _figure(default=65536)
+    registers_per_thread: int = _figure(32, default=255)
+    shared_bytes_per_sm: int = _figure()
+    shared_bytes_per_block: int = _figure()
+    shared_bytes_reserved: int = _figure(0, default=0)
+    tmem_columns: int = _figure(0, default=0)
+
+    fp16_flops: float = _figure()
+    fp8_flops: float = _figure(0, default=0)
+    tf32_flops: float = _figure(0, default=0)
+    fma_per_clock: float = _figure()
+    exp_per_clock: float = _figure(default=16)
+    shared_bytes_per_clock: float = _figure(default=128)
+
+    line_bytes: int = _figure(default=128)
+    l1_bytes: int = _figure()  # With no shared memory carved out of it.
+    l2_bytes: int = _figure()  # Of the whole GPU, split evenly between chiplets.
+    chiplets: int = _figure(most=64, default=1)
+    l2_bytes_per_clock: float = _figure()  # Of the whole GPU.
+    dram_tb_s: float = _figure(0.001)
+    l2_latency: int = _figure(most=10**5)
+    dram_latency: int = _figure(most=10**5)
+    barrier_latency: int = _figure(0, 10**5, default=30)
+
+    launch_us: float = _figure(0, default=3.0)
+    dram_efficiency: float = _figure(0.01, 1, default=0.85)
+    l2_retention: float = _figure(0.01, 1, default=0.75)
+
+    sources: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for figure in dataclasses.fields(self):
+            value, what = getattr(self, figure.name), f"The GPU's {figure.name}"
+            if figure.name in _CHOICES:
+                value = choice(figure.name, value, _CHOICES[figure.name])
+            elif figure.type == "int":
+                value = whole_number(what, value, *map(int, figure.metadata["range"]))
+            elif figure.type == "float":
+                value = real_number(what, value, *figure.metadata["range"])
+            elif figure.type == "str" and not isinstance(value, str):
+                raise KernelvizError(f"{what} must be text, not {value!r}.")
+            object.__setattr__(self, figure.name, value)
+
+    def tensor_flops(self, dtype: str) -> float:
+        """Tensor-core FLOPs for one SM and one clock."""
+        figure = "fp16_flops" if dtype == "bf16" else f"{dtype}_flops"
+        rate: float = getattr(self, figure)
+        if not rate:
+            raise KernelvizError(
+                f"{self.name} has no {dtype} tensor cores. Use another dtype, "
+                f"or give a rate with kv.gpu({self.name!r}, {figure}=...)."
+            )
+        return rate
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of this GPU's file."""
+        document: dict[str, Any] = {"format": 1}
+        for name in _FIGURES:
+            value, source = getattr(self, name), self.sources.get(name)
+            document[name] = {"value": value, "source": source} if source else value
+        return document
+
+    def save(self, path: files.PathLike) -> Path:
+        """Write a TOML file that `kv.gpu` reads."""
+        return files.write_atomically(path, tomli_w.dumps(self.to_dict()))
+
+
+GPULike = str | os.PathLike[str] | GPU | Mapping[str, Any]
+_FIGURES = [figure.name for figure in dataclasses.fields(GPU) if figure.name != "sources"]
+_REQUIRED = [f.name for f in dataclasses.fields(GPU) if f.default is f.default_factory is dataclasses.MISSING]
+# Words that drivers and shops add to a name without meaning another chip.
+_DECORATION = re.compile(r"nvidia|geforce|amd|instinct|tesla|oam|sxm\d?|hbm\de?|(64|80|141|180|192) ?gb")
+
+
+def gpu(name: GPULike, /, **overrides: Any) -> GPU:
+    """A GPU from its name, the path of its TOML file or another `GPU`, with any figure overridden.
+
+    Raises `KernelvizError` for an unknown name or figure, and gives the nearest valid one.
+
+    >>> gpu("NVIDIA H100 80GB HBM3", sms=119).sms
+    119
+    """
+    if isinstance(name, GPU):
+        base = name
+    elif isinstance(name, Mapping):
+        base = _from_dict(name)
+    elif isinstance(name, os.PathLike) or (isinstance(name, str) and name.lower().endswith(".toml")):
+        base = _from_dict(files.read_document(name, "GPU file"))
+    else:
+        base = _named(name)
+    if not overrides:
+        return base
+    given = {choice("GPU figure", key, _FIGURES): value for key, value in overrides.items()}
+    return dataclasses.replace(base, **given, sources={**base.sources, **dict.fromkeys(given, "overridden")})
+
+
+@functools.cache
+def gpu_names() -> tuple[str, ...]:
+    """The GPUs that ship with kernelviz."""
+    return tuple(sorted(path.stem for path in (files.bundled("data") / "gpus").glob("*.toml")))
+
+
+def _named(name: object) -> GPU:
+    bare = _DECORATION.sub("", str(name).lower()).partition("/")[0]
+    for known in gpu_names():
+        if simplified(bare) in (simplified(known), simplified(known).removeprefix("rtx")):
+            return _bundled_gpu(known)
+    raise unknown("GPU", name, gpu_names())
+
+
+@functools.cache
+def _bundled_gpu(name: str) -> GPU:
+    return gpu(files.bundled("data") / "gpus" / f"{name}.toml")
+
+
+def _from_dict(document: Mapping[str, Any]) -> GPU:
+    entries = {choice("GPU figure", key, ["format", "base", *_FIGURES]): v for key, v in document.items()}
+    files.check_format(entries.pop("format", 1), "GPU file")
+    if "base" in entries:
+        entries = {**_named(entries.pop("base")).to_dict(), **entries}
+        del entries["format"]
+    missing = [name for name in _REQUIRED if name not in entries]
+    if missing:
+        raise KernelvizError(
+            f'The GPU file lacks {", ".join(missing)}. Add each, or start from a known GPU: base = "H100".'
+        )
+    sourced = {name: entry for name, entry in entries.items() if isinstance(entry, Mapping)}
+    values: dict[str, Any] = {**entries, **{name: entry.get("value") for name, entry in sourced.items()}}
+    return GPU(**values, sources={name: str(entry.get("source", "")) for name, entry in sourced.items()})

@@ -1,0 +1,97 @@
+"""What an explorer is made of, with no widget code: knobs in, a scene out.
+
+Each engine has one `Subject`. The shell turns any subject into controls and panels, and adds background
+solving, errors in the panel, baselines, export, copy as code and saved views.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Self
+
+from kernelviz.charts import Chart
+
+# Knob values are plain (numbers, text, booleans, None, and lists or dicts of those), so a view can be saved.
+Values = Mapping[str, Any]
+# Reports the share done and what is going on. It raises once the knobs have moved on, to drop stale work.
+Progress = Callable[[float, str], None]
+
+
+@dataclass(frozen=True)
+class Knob:
+    """One control. A slider steps through `options`; a "player" is a slider with a play button."""
+
+    name: str
+    label: str
+    options: Sequence[Any] = ()
+    control: Literal["slider", "player", "menu", "toggle"] = "slider"
+    group: str = ""
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """How much of a limited resource is used, and by what."""
+
+    label: str
+    parts: Mapping[str, float]
+    limit: float
+    unit: str = ""
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One setting's result. A panel is built only while it is on screen.
+
+    `panes` holds one or two stacked sets of tabs, each from a tab's title to its chart's builder.
+    """
+
+    result: Any
+    figures: Mapping[str, str]
+    message: str = ""
+    gauges: Sequence[Gauge] = ()
+    panes: Sequence[Mapping[str, Callable[[], Chart]]] = field(default_factory=tuple)
+
+
+class Subject(ABC):
+    """Something to explore. `scene` runs on a worker thread, and may raise `KernelvizError`."""
+
+    kind: ClassVar[str]  # Names the subject in saved views.
+
+    @abstractmethod
+    def initial(self) -> Values:
+        """The values to open on. They may include some with no knob, such as the block last clicked."""
+
+    @abstractmethod
+    def knobs(self, values: Values) -> Sequence[Knob]:
+        """The controls for these values. This must be quick."""
+
+    @abstractmethod
+    def scene(self, values: Values, progress: Progress) -> Scene:
+        """Call the engine."""
+
+    @abstractmethod
+    def code(self, values: Values) -> str:
+        """Python, with `kernelviz` imported as `kv`, that sets `result` to the scene's result."""
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data from which `from_dict` makes this subject again, running none of it as Python."""
+
+    @classmethod
+    @abstractmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """The subject of a saved view."""
+
+    def moved(self, values: Values, knob: str) -> Values:
+        """The values to use after `knob` moved, where others must follow it."""
+        return values
+
+    def clicked(self, values: Values, tab: str, item: Mapping[str, Any]) -> Values:
+        """The values after a click on a span's or node's row, or on a cell's row, column and value."""
+        return values
+
+    def actions(self) -> Mapping[str, Callable[[Values, Progress], Values]]:
+        """Buttons, each with the function that finds the values to jump to, on the worker thread."""
+        return {}
