@@ -21,13 +21,34 @@ Progress = Callable[[float, str], None]
 
 @dataclass(frozen=True)
 class Knob:
-    """One control. A slider steps through `options`; a "player" is a slider with a play button."""
+    """One control. A slider steps through `options`; a "player" is a slider with a play button.
+
+    `labels` gives the text of each option, and `help` a tooltip. Knobs with no `group` are always in sight.
+    """
 
     name: str
     label: str
     options: Sequence[Any] = ()
     control: Literal["slider", "player", "menu", "toggle"] = "slider"
     group: str = ""
+    help: str = ""
+    labels: Sequence[str] = ()
+
+    def text(self, value: Any) -> str:
+        """How `value` reads on this control."""
+        if self.labels and value in self.options:
+            return self.labels[list(self.options).index(value)]
+        return _text(value)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, list | tuple):
+        return "×".join(map(_text, value))
+    if isinstance(value, float):
+        return f"{value:g}"
+    return "auto" if value is None else str(value)
 
 
 @dataclass(frozen=True)
@@ -45,6 +66,9 @@ class Scene:
     """One setting's result. A panel is built only while it is on screen.
 
     `panes` holds one or two stacked sets of tabs, each from a tab's title to its chart's builder.
+    `opens` maps a tab that is clicked, or a knob that is moved, to the tab to bring on screen. The tabs in
+    `linked` zoom together along x. With `refused`, `message` is why the setting cannot run. `later` finds
+    a slower, better scene in the background, which then takes this one's place.
     """
 
     result: Any
@@ -52,6 +76,10 @@ class Scene:
     message: str = ""
     gauges: Sequence[Gauge] = ()
     panes: Sequence[Mapping[str, Callable[[], Chart]]] = field(default_factory=tuple)
+    opens: Mapping[str, str] = field(default_factory=dict)
+    linked: Sequence[str] = ()
+    refused: bool = False
+    later: Callable[[Progress], Scene] | None = None
 
 
 class Subject(ABC):
@@ -95,3 +123,11 @@ class Subject(ABC):
     def actions(self) -> Mapping[str, Callable[[Values, Progress], Values]]:
         """Buttons, each with the function that finds the values to jump to, on the worker thread."""
         return {}
+
+    def chart_code(self, values: Values, tab: str) -> str:
+        """An expression for a tab's chart that can follow `code`, or "" if there is none."""
+        return ""
+
+    def frozen(self, settings: Sequence[Values]) -> tuple[Subject, Sequence[Values]]:
+        """What a saved view stores for these settings, where this subject itself is not plain data."""
+        return self, settings
