@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Walk = tuple[Ints, Ints]
+_Path = NDArray[np.int32]
 
 
 def row(tiles_m: int, tiles_n: int) -> Walk:
@@ -76,31 +75,34 @@ def hilbert(tiles_m: int, tiles_n: int) -> Walk:
     >>> hilbert(2, 2)
     (array([0, 1, 1, 0]), array([0, 0, 1, 1]))
     """
-    curve = functools.cache(lambda length, depth: _hilbert_curve(length, depth, curve))
-    if tiles_n >= tiles_m:
-        n, m = curve(tiles_n, tiles_m)
-    else:
-        m, n = curve(tiles_m, tiles_n)
-    curve.cache_clear()
-    return m.astype(np.int64), n.astype(np.int64)
+    along, across = _hilbert_path(max(tiles_m, tiles_n), min(tiles_m, tiles_n), {}).astype(np.int64)
+    return (across, along) if tiles_n >= tiles_m else (along, across)
 
 
-def _hilbert_curve(length, depth, curve):
-    """(along, across) of a path through a rectangle, from (0, 0) towards (length - 1, 0)."""
+def _hilbert_path(length: int, depth: int, known: dict[tuple[int, int], _Path]) -> _Path:
+    """(along, across) of a path through a rectangle, from (0, 0) towards (length - 1, 0).
+
+    A long rectangle is halved. Any other is crossed out, over and back. Few shapes arise, and each is built once.
+    """
+    if (length, depth) in known:
+        return known[length, depth]
     if min(length, depth) == 1:
-        return np.indices((length, depth), np.int32).reshape(2, -1)
-    if 2 * length > 3 * depth:
+        path = np.zeros((2, length * depth), np.int32)
+        path[int(depth > 1)] = np.arange(length * depth)
+    elif 2 * length > 3 * depth:
         first = _even_half(length)
-        path = np.concatenate([curve(first, depth), curve(length - first, depth)], axis=1)
+        halves = _hilbert_path(first, depth, known), _hilbert_path(length - first, depth, known)
+        path = np.concatenate(halves, axis=1)
         path[0, first * depth :] += first
-        return path
-    near, left = _even_half(depth), length // 2
-    out, over, back = curve(near, left), curve(length, depth - near), curve(near, length - left)
-    path = np.concatenate([out[::-1], over, -back[::-1]], axis=1)
-    turn = out.shape[1] + over.shape[1]
-    path[1, out.shape[1] : turn] += near
-    path[0, turn:] += length - 1
-    path[1, turn:] += near - 1
+    else:
+        near, left = _even_half(depth), length // 2
+        out = _hilbert_path(near, left, known)[::-1]
+        over = _hilbert_path(length, depth - near, known)
+        back = _hilbert_path(near, length - left, known)[::-1]
+        far_corner = np.array([[length - 1], [near - 1]], np.int32)
+        path = np.concatenate([out, over, far_corner - back], axis=1)
+        path[1, near * left : near * left + over.shape[1]] += near
+    known[length, depth] = path
     return path
 
 

@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any
+import warnings
 
-from kernelviz.errors import KernelvizError, choice, flag, whole_number
+from kernelviz.errors import KernelvizError, KernelvizWarning, flag, whole_number
 from kernelviz.grid import orders, splits
-from kernelviz.grid.choices import FIXUPS, Cutlass, Grouped, Order, Split, StreamK, as_order, as_split
-from kernelviz.grid.result import MAX_BLOCKS, MAX_K_STEPS, MAX_SMS, Plan, check_items, lay_out, sizes
+from kernelviz.grid.choices import (
+    MAX_ITEMS,
+    MAX_WAVES,
+    Cutlass,
+    Grouped,
+    Order,
+    Split,
+    StreamK,
+    as_order,
+    as_split,
+)
+from kernelviz.grid.cutlass import cutlass_plan
+from kernelviz.grid.launch import Launch, checked_launch
+from kernelviz.grid.result import Plan, lay_out
 
 _WALKS = {"row": orders.row, "column": orders.column, "morton": orders.morton, "hilbert": orders.hilbert}
-_STREAM_K = {"stream_k": StreamK(), **{f"stream_k:{waves}": StreamK(waves) for waves in range(1, 7)}}
+_STREAM_K = {
+    "stream_k": StreamK(),
+    **{f"stream_k:{waves}": StreamK(waves) for waves in range(1, MAX_WAVES + 1)},
+}
 
 
 def plan(
@@ -65,81 +80,92 @@ def plan(
     [[(1, 0, 0, 16), (0, 0, 0, 32)], [(2, 0, 0, 32), (1, 0, 16, 16)]]
     """
     split, order, group = as_split(split), as_order(order), whole_number("group", group)
-    launch: dict[str, Any] = {
-        "tiles": sizes("tiles", tiles, "mn"),
-        "k_steps": whole_number("k_steps", k_steps, most=MAX_K_STEPS),
-        "batch": whole_number("batch", batch),
-        "sms": whole_number("sms", sms, most=MAX_SMS),
-        "cluster": sizes("cluster", cluster, "mn"),
-        "chiplets": whole_number("chiplets", chiplets, most=MAX_SMS),
-        "fixup": fixup if isinstance(fixup, str) and fixup in FIXUPS else choice("fixup", fixup, FIXUPS),
-    }
+    launch = checked_launch(tiles, k_steps, sms, batch, cluster, chiplets, fixup)
     persistent = None if persistent is None else flag("persistent", persistent)
-    blocks = None if blocks is None else whole_number("blocks", blocks, most=MAX_BLOCKS)
-    cluster_m, cluster_n = launch["cluster"]
-    size = cluster_m * cluster_n
-    if size > launch["sms"]:
-        raise KernelvizError(f"A cluster of {size:,} blocks cannot run on {sms} SMs. Use a smaller cluster.")
-    if isinstance(split, Cutlass) or isinstance(order, Cutlass):
-        raise KernelvizError("CUTLASS's scheduler is not available yet.")
-    if blocks is not None and blocks % size:
-        raise KernelvizError(f"blocks is {blocks:,}, which is not whole clusters. Use a multiple of {size}.")
-
-    rows, columns = -(-launch["tiles"][0] // cluster_m), -(-launch["tiles"][1] // cluster_n)
-    jobs = rows * columns * launch["batch"]
-    check_items(jobs * size)
-    clusters = None if blocks is None else blocks // size
-    policy = split if isinstance(split, StreamK) else _STREAM_K.get(split)
-    if policy is None:
-        parts = int(str(split).partition(":")[2] or 1)
-        pieces, grid = _fixed_split(launch, jobs, size, parts, persistent, clusters)
-    else:
-        pieces, grid = _stream_k(launch, jobs, size, policy, persistent is not False, clusters)
-    walk = _walk(order, rows, columns, group, cluster_m)
-    return Plan(
-        **launch, **grid, **lay_out(pieces, walk, launch["tiles"], launch["batch"], launch["cluster"])
-    )
+    blocks = None if blocks is None else whole_number("blocks", blocks, launch.cluster_size, MAX_ITEMS)
+    if isinstance(split, Cutlass):
+        return _by_cutlass(launch, split, "order", order, "grouped", persistent, blocks)
+    if isinstance(order, Cutlass):
+        return _by_cutlass(launch, order, "split", split, "data_parallel", persistent, blocks)
+    if blocks is not None and blocks % launch.cluster_size:
+        raise KernelvizError(
+            f"blocks is {blocks:,}, which is not whole clusters. Use a multiple of {launch.cluster_size}."
+        )
+    clusters = None if blocks is None else blocks // launch.cluster_size
+    policy = _STREAM_K.get(split, split) if isinstance(split, str) else split
+    if isinstance(policy, StreamK):
+        return _stream_k(launch, order, group, policy, persistent is not False, clusters)
+    parts = min(int(policy.partition(":")[2] or 1), launch.k_steps)
+    return _fixed_split(launch, order, group, parts, persistent, clusters)
 
 
-def _walk(order: str | Grouped, rows: int, columns: int, group: int, cluster_m: int) -> orders.Walk:
-    if isinstance(order, Grouped):
-        return orders.grouped(rows, columns, -(-(order.group or group) // cluster_m), order.formula)
-    if order == "grouped":
-        return orders.grouped(rows, columns, -(-group // cluster_m))
-    return _WALKS[order](rows, columns)
+def _walk(launch: Launch, order: str | Grouped, group: int) -> orders.Walk:
+    """One batch's clusters in order."""
+    if isinstance(order, str) and order in _WALKS:
+        return _WALKS[order](*launch.cluster_tiles)
+    rows, formula = (order.group or group, order.formula) if isinstance(order, Grouped) else (group, "offset")
+    return orders.grouped(*launch.cluster_tiles, -(-rows // launch.cluster[0]), formula)
 
 
-def _fixed_split(launch, jobs, size, parts, persistent, clusters):
-    k_steps, chiplets, slots = launch["k_steps"], launch["chiplets"], launch["sms"] // size
-    parts = min(parts, k_steps)
-    check_items(jobs * parts * size)
+def _fixed_split(
+    launch: Launch,
+    order: str | Grouped,
+    group: int,
+    parts: int,
+    persistent: bool | None,
+    clusters: int | None,
+) -> Plan:
+    """Data-parallel, or split-K in `parts`."""
+    jobs = launch.jobs * parts
+    launch.check_pieces(jobs)
     if persistent is None:
         persistent = clusters is not None
     if clusters is None:
-        clusters = min(slots, jobs * parts) if persistent else jobs * parts
-    elif not persistent and clusters != jobs * parts:
+        clusters = min(launch.slots, jobs) if persistent else jobs
+    elif not persistent and clusters != jobs:
         raise KernelvizError(
-            f"A grid that is not persistent has one block a work item, here {jobs * parts * size:,}. "
+            f"A grid that is not persistent has one block a work item, here {jobs * launch.cluster_size:,}. "
             "Leave out blocks, or set persistent=True."
         )
-    if parts == 1:
-        pieces = splits.whole_tiles(jobs, k_steps, clusters, chiplets)
-    else:
-        pieces = splits.split_k(jobs, k_steps, parts, clusters, chiplets, resident=clusters <= slots)
-    blocks = clusters * size
-    return pieces, {"persistent": persistent, "blocks": blocks, "width": blocks, "stream_k_tiles": 0}
+    pieces = splits.split_k(launch.jobs, launch.k_steps, parts, clusters, launch.chiplets, launch.slots)
+    blocks = clusters * launch.cluster_size
+    fields = lay_out(launch, pieces, _walk(launch, order, group))
+    return Plan(persistent=persistent, blocks=blocks, width=blocks, stream_k_tiles=0, **fields)
 
 
-def _stream_k(launch, jobs, size, policy, persistent, clusters):
-    k_steps = launch["k_steps"]
-    clusters = clusters or splits.best_grid(jobs, k_steps, launch["sms"] // size, policy)
-    shared = splits.shared_tiles(jobs, k_steps, clusters, policy.waves)
-    check_items((jobs + (clusters - 1 if shared else 0)) * size)
-    pieces = splits.stream_k(jobs, k_steps, shared, clusters, launch["chiplets"], persistent)
-    grid = clusters if persistent else jobs - shared + (clusters if shared else 0)
-    return pieces, {
-        "persistent": persistent,
-        "blocks": grid * size,
-        "width": clusters * size,
-        "stream_k_tiles": shared * size,
-    }
+def _stream_k(
+    launch: Launch, order: str | Grouped, group: int, policy: StreamK, persistent: bool, clusters: int | None
+) -> Plan:
+    jobs, k_steps, size = launch.jobs, launch.k_steps, launch.cluster_size
+    clusters = clusters or splits.best_grid(jobs, k_steps, launch.slots, policy)
+    shared = int(splits.shared_tiles(jobs, k_steps, clusters, policy.waves))
+    sharers = clusters if shared else 0
+    launch.check_pieces(jobs + sharers)
+    pieces = splits.stream_k(jobs, k_steps, shared, clusters, launch.chiplets, persistent)
+    return Plan(
+        persistent=persistent,
+        blocks=(clusters if persistent else jobs - shared + sharers) * size,
+        width=clusters * size,
+        stream_k_tiles=shared * size,
+        **lay_out(launch, pieces, _walk(launch, order, group)),
+    )
+
+
+def _by_cutlass(
+    launch: Launch,
+    scheduler: Cutlass,
+    other_name: str,
+    other: Order | Split,
+    default: str,
+    persistent: bool | None,
+    blocks: int | None,
+) -> Plan:
+    """CUTLASS's plan, with a warning for whatever else was asked of the order or the split."""
+    if isinstance(other, Cutlass) and other != scheduler:
+        raise KernelvizError("order and split are different CUTLASS schedulers. Give just one of them.")
+    overruled = [] if other in (default, scheduler) else [f"{other_name}={other!r}"]
+    overruled += ["persistent=False"] if persistent is False else []
+    if overruled:
+        message = "CUTLASS's scheduler is persistent and sets both order and split, so it ignores "
+        warnings.warn(f"{message}{' and '.join(overruled)}.", KernelvizWarning, stacklevel=3)
+    return cutlass_plan(launch, scheduler, blocks or launch.sms)

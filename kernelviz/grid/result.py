@@ -1,4 +1,4 @@
-"""The plan of a launch, and how pieces of work on clusters become one."""
+"""The plan of a launch, and how the pieces that clusters run become one."""
 
 from __future__ import annotations
 
@@ -11,18 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelviz.errors import KernelvizError, whole_number
-from kernelviz.grid.choices import MAX_ITEMS
-from kernelviz.grid.orders import Ints, Walk, inverse, stable_order
-from kernelviz.grid.splits import Pieces
-
-MAX_K_STEPS = 1 << 31
-MAX_BLOCKS = MAX_ITEMS
-MAX_SMS = 1 << 16
+from kernelviz.grid.launch import Launch
+from kernelviz.grid.orders import Ints, Walk, column, row, stable_order
+from kernelviz.grid.splits import Pieces, reordered
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Plan(Launch):
     """What every block of a launch does. `plan` and `cutlass_sm90` make one.
 
     The read-only arrays have one entry a work item, sorted by block and then in execution order: `block`, the
@@ -31,13 +26,6 @@ class Plan:
     argument that gives this plan again. `stream_k_tiles` were handed to Stream-K, which need not cut them all.
     """
 
-    tiles: tuple[int, int]
-    k_steps: int
-    batch: int
-    sms: int
-    cluster: tuple[int, int]
-    chiplets: int
-    fixup: str
     persistent: bool
     blocks: int
     width: int
@@ -85,8 +73,7 @@ class Plan:
     @cached_property
     def utilisation(self) -> float:
         """The share of the SMs' time spent on the matrix, if all K steps cost the same and fix-up is free."""
-        size = self.cluster[0] * self.cluster[1]
-        loads, slots = self.steps[::size], self.sms // size
+        loads, slots = self.steps[:: self.cluster_size], self.slots
         if len(loads) <= slots or loads.min() == loads.max():
             duration = int(loads.max()) * -(-len(loads) // slots)
         else:
@@ -97,56 +84,53 @@ class Plan:
         return self.batch * self.tiles[0] * self.tiles[1] * self.k_steps / (self.sms * duration)
 
 
-def sizes(what: str, value: Any, names: str, most: int | None = None) -> tuple[int, ...]:
-    """`value` as one positive int for each letter of `names`."""
-    is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", 0) == 1
-    if not is_sequence or len(value) != len(names):
-        raise KernelvizError(f"{what} must be ({', '.join(names)}), not {value!r:.100}.")
-    return tuple(
-        whole_number(f"{what} {name}", size, most=most) for name, size in zip(names, value, strict=True)
-    )
+def lay_out(launch: Launch, pieces: Pieces, walk: Walk, m_fastest: bool = True) -> dict[str, Any]:
+    """The fields of a Plan that follow from the clusters' pieces and one batch's order of clusters.
 
-
-def check_items(count: int) -> None:
-    """Refuse a plan that would have more than MAX_ITEMS work items."""
-    if count > MAX_ITEMS:
-        raise KernelvizError(
-            f"This launch has up to {count:,} work items, past the limit of {MAX_ITEMS:,}. "
-            "Use larger tiles, fewer splits or a smaller problem."
-        )
-
-
-def lay_out(
-    pieces: Pieces, walk: Walk, tiles: tuple[int, int], batch: int, cluster: tuple[int, int]
-) -> dict[str, Any]:
-    """The arrays of a Plan, from the pieces that clusters run and one batch's order of clusters."""
-    size = cluster[0] * cluster[1]
+    `m_fastest` says along which side a cluster numbers its blocks first.
+    """
+    if (pieces.block[1:] < pieces.block[:-1]).any():
+        pieces = reordered(pieces, stable_order(pieces.block, int(pieces.block.max())))
     m, n = walk
-    if size > 1:
-        # Within a cluster m runs fastest, as blockIdx.x does.
-        lane = np.arange(size)
-        m = (m[:, None] * cluster[0] + lane % cluster[0]).ravel()
-        n = (n[:, None] * cluster[1] + lane // cluster[0]).ravel()
-        pieces = _widened(pieces, size)
-    if batch > 1:
-        m, n = _stacked(m, tiles[0], batch), np.tile(n, batch)
-    block, place, k_start, k_count, owner = pieces
-    if (block[1:] < block[:-1]).any():
-        order = stable_order(block, int(block.max()))
-        block, place, k_start, k_count = block[order], place[order], k_start[order], k_count[order]
-        owner = inverse(order)[owner[order]]
-    arrays = {"block": block, "m": m[place], "n": n[place], "k_start": k_start, "k_count": k_count}
-    arrays["owner"] = owner
+    if launch.cluster_size > 1:
+        rows, columns = launch.cluster
+        lane_m, lane_n = (column if m_fastest else row)(rows, columns)
+        m, n = _each_lane(m * rows, lane_m), _each_lane(n * columns, lane_n)
+        pieces = _widened(pieces, launch.cluster_size)
+    if launch.batch > 1:
+        m, n = _stacked(m, launch.tiles[0], launch.batch), np.tile(n, launch.batch)
+    arrays = pieces._asdict()
+    place = arrays.pop("place")
+    arrays.update(m=m[place], n=n[place])
     for array in arrays.values():
-        array.flags.writeable = False
-    return arrays
+        array.setflags(write=False)
+    return vars(launch) | arrays
+
+
+def _each_lane(values: Ints, lanes: Ints) -> Ints:
+    """Each value with each of `lanes` added. One strided pass a lane beats broadcasting over a short axis."""
+    sums = np.empty((len(values), len(lanes)), np.int64)
+    for index, lane in enumerate(lanes.tolist()):
+        np.add(values, lane, out=sums[:, index])
+    return sums.ravel()
 
 
 def _widened(pieces: Pieces, size: int) -> Pieces:
-    """Each piece once for every block of its cluster."""
-    lane = np.tile(np.arange(size), len(pieces.block))
-    block, place, owner = ((c * size).repeat(size) + lane for c in (pieces.block, pieces.place, pieces.owner))
-    return Pieces(block, place, pieces.k_start.repeat(size), pieces.k_count.repeat(size), owner)
+    """Pieces sorted by cluster, once for every block of the cluster, and sorted by block."""
+    lanes = np.arange(size)
+    counts = np.bincount(pieces.block)
+    per_block = counts.repeat(size)
+    block = np.arange(len(per_block)).repeat(per_block)
+    lane = np.tile(lanes, len(counts)).repeat(per_block)
+    first_piece = counts.cumsum() - counts
+    first_item = per_block.cumsum() - per_block
+    source = np.arange(len(block)) - (first_item - first_piece.repeat(size)).repeat(per_block)
+    owning_cluster = pieces.block[pieces.owner]
+    first_lanes_owner = pieces.owner + first_piece[owning_cluster] * (size - 1)
+    owner = first_lanes_owner[source] + lane * counts[owning_cluster][source]
+    return Pieces(
+        block, pieces.place[source] * size + lane, pieces.k_start[source], pieces.k_count[source], owner
+    )
 
 
 def _stacked(m: Ints, tiles_m: int, batch: int) -> Ints:

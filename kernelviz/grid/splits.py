@@ -1,6 +1,6 @@
 """Work splits: which block runs which K steps of the tile at each place in the order.
 
-A cluster counts here as one block on one tile; `plans` widens the result. No wait can deadlock, because an
+A cluster counts here as one block on one tile; `result` widens the result. No wait can deadlock, because an
 owner waits only for blocks that were launched before its own, or for earlier rounds of a resident grid.
 """
 
@@ -32,12 +32,14 @@ def whole_tiles(tiles: int, k_steps: int, blocks: int, chiplets: int) -> Pieces:
     return Pieces(block, place, np.zeros(tiles, np.int64), np.full(tiles, k_steps), job)
 
 
-def split_k(tiles: int, k_steps: int, splits: int, blocks: int, chiplets: int, resident: bool) -> Pieces:
+def split_k(tiles: int, k_steps: int, splits: int, blocks: int, chiplets: int, slots: int) -> Pieces:
     """Every tile's first part is dealt out, then every tile's second, as with the part in blockIdx.z.
 
-    The part dealt last owns the tile. In a persistent grid that is not all `resident`, that part could wait
-    for a block that cannot start, so the highest block owns instead.
+    The part dealt last owns the tile. In a persistent grid of more than `slots` blocks, that part could
+    wait for a block that cannot start, so the highest block owns instead.
     """
+    if splits == 1:
+        return whole_tiles(tiles, k_steps, blocks, chiplets)
     job = np.arange(tiles * splits)
     block = _in_turn(job, blocks)
     starts, counts = even_ranges(k_steps, splits, np.arange(splits))
@@ -49,7 +51,7 @@ def split_k(tiles: int, k_steps: int, splits: int, blocks: int, chiplets: int, r
     else:
         place = np.tile(job[:tiles], splits)
         pieces = Pieces(block, place, starts.repeat(tiles), counts.repeat(tiles), place + len(job) - tiles)
-    if resident or blocks >= len(job):
+    if blocks <= slots or blocks >= len(job):
         return pieces
     return _partial_sums_first(block, place, pieces.k_start, pieces.k_count, k_steps)
 
@@ -65,13 +67,16 @@ def stream_k(tiles: int, k_steps: int, shared: int, blocks: int, chiplets: int, 
     starts, counts = even_ranges(shared * k_steps, len(sharers), turn)
     sharer, place, k_start, k_count = cut_at_tiles(starts, starts + counts, k_steps)
     tail = _partial_sums_first(sharers[sharer], place, k_start, k_count, k_steps)
-    if not whole:
-        return tail
-    tail = tail._replace(place=tail.place + whole, owner=tail.owner + whole)
+    return followed_by(head, tail, whole) if whole else tail
+
+
+def followed_by(head: Pieces, tail: Pieces, places: int) -> Pieces:
+    """Each block's pieces in `head`, which covers the first `places` of the order, and then those in `tail`."""
+    tail = tail._replace(place=tail.place + places, owner=tail.owner + len(head.owner))
     return Pieces(*map(np.concatenate, zip(head, tail, strict=True)))
 
 
-def shared_tiles(tiles: int, k_steps: int, blocks: int, waves: int | None) -> int:
+def shared_tiles(tiles: int, k_steps: int, blocks: Ints | int, waves: int | None) -> Ints | int:
     """How many tiles a policy hands to Stream-K.
 
     As in ck_tile, a hybrid shares none if the tiles fill whole waves or some block would get no step.
@@ -79,18 +84,14 @@ def shared_tiles(tiles: int, k_steps: int, blocks: int, waves: int | None) -> in
     if waves is None:
         return tiles
     leftover = tiles % blocks
-    shared = min(tiles, leftover + (waves - 1) * blocks)
-    return shared if leftover and shared * k_steps >= blocks else 0
+    shared = np.minimum(tiles, leftover + (waves - 1) * blocks)
+    return shared * ((leftover > 0) & (shared * k_steps >= blocks))
 
 
 def best_grid(tiles: int, k_steps: int, slots: int, policy: StreamK) -> int:
     """The grid size of least cost, `a + b*[peers > 1] + c*steps + d*(peers - 1)`, in units of c."""
     blocks = np.arange(min(slots, tiles * k_steps), 0, -1)
-    shared: Ints | int = tiles
-    if policy.waves is not None:
-        leftover = tiles % blocks
-        shared = np.minimum(tiles, leftover + (policy.waves - 1) * blocks)
-        shared *= (leftover > 0) & (shared * k_steps >= blocks)
+    shared = shared_tiles(tiles, k_steps, blocks, policy.waves)
     steps = -(-shared * k_steps // blocks)
     other_peers = (k_steps - 1) // np.where(steps, steps, k_steps)
     whole_waves = -((shared - tiles) // blocks)
