@@ -1,1 +1,47 @@
-"""What people touch: explorers for notebooks."""
+"""What people touch: explorers for notebooks. See docs/explorer.md."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from kernelviz.files import PathLike
+from kernelviz.hardware import GPULike
+
+if TYPE_CHECKING:
+    from kernelviz.widgets.explorer import Explorer
+
+__all__ = ["explore", "open_view"]
+
+
+def explore(what: Any, gpu: GPULike | None = None, **options: Any) -> Explorer:
+    """An ipywidgets widget with controls and live charts for `what`.
+
+    `what` is a kernel, a Run, a Loop, a CUDA launch, a locality problem or a systolic design. It may also be
+    your own function that returns a kernel, a Loop or a chart: each of `options` then lists the values of
+    one slider. `gpu` is a name, a TOML path or a `GPU`; kernels open on an H100 without it.
+
+    Raises `KernelvizError` for anything else. A setting that cannot run raises nothing: the panel says why.
+
+    >>> import kernelviz as kv
+    >>> explorer = kv.explore(kv.gemm(4096, 4096, 4096), "H100")
+    >>> explorer.controls["stages"].value = 3
+    >>> explorer.run.kernel.stages
+    3
+    """
+    from kernelviz.widgets.explorer import Explorer
+    from kernelviz.widgets.subjects import subject_for
+    from kernelviz.widgets.view import View
+
+    subject = subject_for(what, gpu, options)
+    return Explorer(View(subject, subject.initial()))
+
+
+def open_view(path: PathLike) -> Explorer:
+    """The explorer that "Save view" or `explorer.save_view` wrote to `path`, with its tabs, zoom and baseline.
+
+    Nothing in the file is run as Python. Raises `KernelvizError` if it is not a view that this release reads.
+    """
+    from kernelviz.widgets.explorer import Explorer
+    from kernelviz.widgets.view import View
+
+    return Explorer(View.load(path))

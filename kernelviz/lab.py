@@ -1,0 +1,72 @@
+"""What `kernelviz lab` and `kernelviz render` do."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelviz import files
+from kernelviz.errors import KernelvizError
+
+_DEFAULT_FOLDER = "kernelviz-notebooks"
+
+
+def notebook_folder(folder: files.PathLike | None = None) -> Path:
+    """The folder to work in, given every bundled notebook that it lacks. No file there is ever replaced.
+
+    By default this is a checkout's own notebooks folder, or ./kernelviz-notebooks for an installed package.
+    """
+    bundled = files.bundled("notebooks")
+    is_installed = bundled.is_relative_to(Path(__file__).parent)
+    default = _DEFAULT_FOLDER if is_installed else bundled
+    target = files.as_path(default if folder is None else folder, "notebook folder").absolute()
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+        for source in [path for path in bundled.rglob("*") if path.is_file()]:
+            name = source.relative_to(bundled)
+            is_litter = any(part.startswith((".", "__")) for part in name.parts)
+            if not is_litter and not os.path.lexists(target / name):
+                (target / name).parent.mkdir(parents=True, exist_ok=True)
+                files.write_atomically(target / name, source.read_bytes())
+    except OSError as error:
+        raise KernelvizError(f"Cannot use {target}: {error.strerror}. Name another folder.") from error
+    return target
+
+
+def lab_arguments(folder: Path, jupyter_args: Sequence[str] = ()) -> list[str]:
+    """JupyterLab's command line. Jupyter refuses an option that is given twice, so the user's replace ours."""
+    tour = min((path.name for path in files.bundled("notebooks").glob("*.ipynb")), default=None)
+    ours = {("--ServerApp.root_dir", "--notebook-dir"): f"={folder}"}
+    if tour:
+        ours["--LabApp.default_url", "--ServerApp.default_url"] = f"=/lab/tree/{tour}"
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        ours["--allow-root", "--ServerApp.allow_root"] = ""
+    given = {argument.partition("=")[0] for argument in jupyter_args}
+    return [*(names[0] + value for names, value in ours.items() if given.isdisjoint(names)), *jupyter_args]
+
+
+def launch(folder: files.PathLike | None = None, jupyter_args: Sequence[str] = ()) -> int:
+    """Run JupyterLab on the notebooks until it is stopped, and return the exit status."""
+    from jupyterlab.labapp import LabApp
+
+    LabApp.launch_instance(argv=lab_arguments(notebook_folder(folder), jupyter_args))
+    return 0
+
+
+def render(
+    view: files.PathLike, out: files.PathLike, width: str | float = "column", tabs: Sequence[str] = ()
+) -> Path:
+    """Draw a saved view to `out`, with no browser: the charts of `tabs`, or else those that were on screen.
+
+    Raises `KernelvizError` if the view cannot be read or its setting cannot run.
+    """
+    from kernelviz.widgets.stage import Stage
+    from kernelviz.widgets.view import View
+
+    if os.path.realpath(files.as_path(view, "saved view")) == os.path.realpath(files.as_path(out, "figure")):
+        raise KernelvizError(f"The figure would replace the view {view}. Give it another name.")
+    stage = Stage.of(View.load(view))
+    if stage.current.error and not tabs:
+        raise KernelvizError(f"The setting in {view} cannot run. {stage.current.scene.message}")
+    return stage.export(out, width, tabs)

@@ -1,0 +1,106 @@
+// Paints canvas.py's Canvas, and tells Python what the user does. Each message has a `type`:
+//   size {width, height}    zoom {x?, y?}    reset    measure {x}    click {trace, point, x, y}    row {row}
+
+function loadPlotly(model, host) {
+  globalThis.kernelvizPlotly ??= host.getModel(model.get("library")).then((library) => {
+    // The bundle exports to `module` and also claims window.Plotly, which another extension may be using.
+    const [module, theirs] = [{ exports: {} }, window.Plotly];
+    new Function("module", new TextDecoder().decode(library.get("source")))(module);
+    window.Plotly = theirs ?? window.Plotly;
+    return module.exports;
+  });
+  globalThis.kernelvizPlotly.catch(() => delete globalThis.kernelvizPlotly);
+  return globalThis.kernelvizPlotly;
+}
+
+function inDataUnits(axis) {
+  return axis.type === "log" ? axis.range.map((end) => 10 ** end) : [...axis.range];
+}
+
+function listen(plot, model) {
+  plot.on("plotly_relayout", (change) => {
+    const zoom = {};
+    for (const axis of ["x", "y"]) {
+      if (Object.keys(change).some((key) => key.startsWith(`${axis}axis.range`))) {
+        zoom[axis] = inDataUnits(plot.layout[`${axis}axis`]);
+      }
+    }
+    if (zoom.x || zoom.y) model.send({ type: "zoom", ...zoom });
+  });
+  plot.on("plotly_doubleclick", () => model.send({ type: "reset" }));
+  plot.on("plotly_selected", (selection) => {
+    if (selection?.range?.x) model.send({ type: "measure", x: selection.range.x });
+  });
+  plot.on("plotly_click", ({ points: [point] }) => {
+    const index = Number.isInteger(point.pointIndex) ? point.pointIndex : null;
+    model.send({ type: "click", trace: point.curveNumber, point: index, x: point.x, y: point.y });
+  });
+}
+
+async function render({ model, el, host }) {
+  const plot = el.appendChild(Object.assign(document.createElement("div"), { className: "kernelviz-chart" }));
+  const page = el.appendChild(Object.assign(document.createElement("div"), { className: "kv-page" }));
+  const Plotly = await loadPlotly(model, host);
+  let size = { width: 0, height: 0 };
+  let [painting, outdated, listening, shownMarkup] = [false, false, false, null];
+
+  function showMarkup(markup) {
+    if (markup === shownMarkup) return;
+    page.innerHTML = shownMarkup = markup;
+    const focus = page.querySelector(".kv-focus");
+    if (focus) page.scrollTop += focus.getBoundingClientRect().top - el.getBoundingClientRect().top - size.height / 2;
+  }
+
+  async function paintOnce() {
+    const drawing = model.get("drawing");
+    [plot.hidden, page.hidden] = [!drawing, Boolean(drawing)];
+    showMarkup(model.get("markup"));
+    if (!drawing) return;
+    const { data, layout, config } = JSON.parse(drawing);
+    const mode = model.get("measuring") ? { dragmode: "select", selectdirection: "h" } : {};
+    const ours = { responsive: false, displayModeBar: false, doubleClick: false, showTips: false };
+    await Plotly.react(plot, data, { ...layout, ...size, ...mode, autosize: false }, { ...config, ...ours });
+    if (!listening) listen(plot, model);
+    listening = true;
+  }
+
+  // Changes that arrive together, or while Plotly is at work, are painted once.
+  async function paint() {
+    outdated = true;
+    if (painting || !size.width) return;
+    painting = true;
+    el.dataset.painting = "";
+    await null;
+    try {
+      while (outdated) {
+        outdated = false;
+        await paintOnce();
+      }
+    } finally {
+      painting = false;
+      delete el.dataset.painting;
+      el.dispatchEvent(new CustomEvent("kernelviz-painted", { bubbles: true }));
+    }
+  }
+
+  const observer = new ResizeObserver(() => {
+    const [width, height] = [el.clientWidth, el.clientHeight];
+    if (!width || !height || (width === size.width && height === size.height)) return;
+    size = { width, height };
+    model.send({ type: "size", ...size });
+    paint();
+  });
+  observer.observe(el);
+  requestAnimationFrame(() => requestAnimationFrame(() => (el.dataset.ready = "")));
+  page.addEventListener("click", ({ target }) => {
+    const row = target.closest("tbody tr");
+    if (row && !String(getSelection())) model.send({ type: "row", row: row.sectionRowIndex });
+  });
+  for (const name of ["drawing", "markup", "measuring"]) model.on(`change:${name}`, paint);
+  return () => {
+    observer.disconnect();
+    Plotly.purge(plot);
+  };
+}
+
+export default { render };

@@ -1,0 +1,70 @@
+"""Background work with a one-slot mailbox, so that a slider never waits and a queue never builds up."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable
+
+_WORKERS: weakref.WeakSet[Worker] = weakref.WeakSet()
+exiting = threading.Event()
+
+
+class Superseded(BaseException):
+    """Ends work that nobody wants any more. An engine's `except Exception` does not swallow it."""
+
+
+class Worker:
+    """Runs one job at a time. A job that has not started gives way to the next one submitted."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._waiting: Callable[[], None] | None = None
+        self._thread: threading.Thread | None = None
+        self.busy = False
+        _WORKERS.add(self)
+
+    def submit(self, job: Callable[[], None]) -> None:
+        with self._changed:
+            self._waiting = job
+            if not self.busy:
+                self.busy = True
+                self._thread = threading.Thread(target=self._work, name="kernelviz", daemon=True)
+                self._thread.start()
+
+    @property
+    def has_next(self) -> bool:
+        return self._waiting is not None
+
+    @property
+    def is_caller(self) -> bool:
+        """Whether the code that asks is running as one of this worker's jobs."""
+        return threading.current_thread() is self._thread
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether all jobs were done within `timeout` seconds."""
+        with self._changed:
+            return self._changed.wait_for(lambda: not self.busy, timeout)
+
+    def _work(self) -> None:
+        while job := self._take():
+            # Jobs show their own errors. Whatever still escapes must not leave the worker busy for ever.
+            with contextlib.suppress(BaseException):
+                job()
+
+    def _take(self) -> Callable[[], None] | None:
+        with self._changed:
+            job, self._waiting = self._waiting, None
+            self.busy = job is not None
+            self._changed.notify_all()
+            return job
+
+
+@atexit.register
+def _finish() -> None:
+    """Python can crash if it exits while a thread is inside a solver's native code."""
+    exiting.set()
+    for worker in list(_WORKERS):
+        worker.wait(timeout=5)

@@ -1,0 +1,235 @@
+"""Drives a real JupyterLab, on loopback, in Chromium.
+
+For a screenshot:  python -m tests.browser.driver "kv.explore(kv.attention(8192))" out.png Stages=End Graph
+Each step after the file is a control's label with a key or a menu's choice, or the text of a tab or button.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import nbformat
+from playwright.sync_api import expect, sync_playwright
+
+PATIENCE_MS = 180_000
+LAPTOP = {"width": 1366, "height": 768}
+_SETTINGS = {
+    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "@jupyterlab/apputils-extension/themes": {"adaptive-theme": True},
+}
+# Resolves once every kernel message has been answered and nothing has been solving or painting for a while.
+_SETTLED = """async (quietMs) => {
+  const kernel = window.jupyterapp.shell.currentWidget.sessionContext.session.kernel;
+  let last = performance.now();
+  const stir = (_, { msg }) => { if (msg.header.msg_type.startsWith("comm")) last = performance.now(); };
+  kernel.anyMessage.connect(stir);
+  const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+  const working = () => document.querySelector(".kv-busy, .kv-progress .kv-bar, [data-painting]");
+  do {
+    const asked = (last = performance.now());
+    await kernel.requestCommInfo({ target_name: "none" });
+    await pause(quietMs);
+    if (last === asked && !working()) break;
+  } while (performance.now() < deadline);
+  kernel.anyMessage.disconnect(stir);
+  if (working()) throw new Error("The explorer never finished.");
+}""".replace("let last", f"const deadline = performance.now() + {PATIENCE_MS};\n  let last")
+_EVALUATE = """async (expression) => {
+  const kernel = window.jupyterapp.shell.currentWidget.sessionContext.session.kernel;
+  const request = { code: "", silent: true, user_expressions: { answer: expression } };
+  return (await kernel.requestExecute(request).done).content.user_expressions.answer;
+}"""
+
+
+def chromium_path():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+class Notebook:
+    """One open notebook whose only cell has been run. `page` is Playwright's."""
+
+    def __init__(self, page, folder):
+        self.page, self.folder, self.errors = page, folder, []
+        page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
+
+    def settle(self):
+        self.page.evaluate(_SETTLED, 40)
+
+    def wait_for_output(self):
+        shown = ".kv-canvas > div, .js-plotly-plot, .jp-OutputArea-executeResult :is(img, table, pre)"
+        failed = self.page.locator("[data-mime-type='application/vnd.jupyter.stderr']", has_text="Traceback")
+        self.page.locator(shown).or_(failed).first.wait_for(state="attached")
+        assert not failed.count(), failed.first.inner_text()
+        self.page.wait_for_function(
+            "[...document.querySelectorAll('.kv-canvas')].every((el) => el.dataset.ready === '')"
+        )
+        self.settle()
+
+    def evaluate(self, expression):
+        """The value of a Python expression in the notebook's kernel, by way of JSON."""
+        answer = self.page.evaluate(_EVALUATE, f"__import__('json').dumps({expression}).encode().hex()")
+        assert answer["status"] == "ok", answer
+        return json.loads(bytes.fromhex(answer["data"]["text/plain"].strip("'")))
+
+    def control(self, label):
+        named = self.page.locator("label", has_text=re.compile(rf"^\s*{re.escape(label)}\s*$"))
+        return self.page.locator(".kv-control").filter(has=named).first
+
+    def unfold(self):
+        """Open every group of controls."""
+        folded = self.page.locator(".kv-controls .jupyter-widget-Collapse:not(.jupyter-widget-Collapse-open)")
+        while folded.count():
+            folded.first.locator(".jupyter-widget-Collapse-header").click()
+
+    def move(self, label, how):
+        """Press a key (Home, End, ArrowLeft, ArrowRight) on a slider, pick from a menu, or flip a toggle."""
+        control = self.control(label)
+        if not control.is_visible():
+            self.unfold()
+        if control.locator("select").count():
+            control.locator("select").select_option(label=how)
+        elif control.locator("input").count():
+            control.locator("input").click()
+        else:
+            control.locator(".noUi-handle").press(how)
+        self.settle()
+
+    def press(self, text):
+        """Click a tab or a button."""
+        exact = re.compile(rf"^\W*{re.escape(text)}\s*$")
+        self.page.locator(".kv-explorer button", has_text=exact).first.click()
+        self.settle()
+
+    def point(self, pane, x, y):
+        """Where a share of the way across and down a pane's plotting area is on the page."""
+        area = self.page.locator(".kv-canvas").nth(pane).locator(".nsewdrag")
+        area.scroll_into_view_if_needed()
+        box = area.bounding_box()
+        return box["x"] + x * box["width"], box["y"] + y * box["height"]
+
+    def click(self, pane, x, y):
+        self.page.mouse.move(*self.point(pane, x, y), steps=2)
+        self.page.wait_for_timeout(150)  # Plotly finds the point under the mouse on a timer.
+        self.page.mouse.down()
+        self.page.mouse.up()
+        self.settle()
+
+    def drag(self, pane, left, right):
+        self.page.mouse.move(*self.point(pane, left, 0.5))
+        self.page.mouse.down()
+        self.page.mouse.move(*self.point(pane, right, 0.5), steps=4)
+        self.page.mouse.up()
+        self.settle()
+
+    def reload(self):
+        self.page.evaluate("window.jupyterapp.commands.execute('docmanager:save')")
+        self.page.reload()
+        self.wait_for_output()
+
+    def screenshot(self, path):
+        self.page.mouse.move(0, 0)
+        self.page.locator(".kv-explorer, .jp-OutputArea").last.scroll_into_view_if_needed()
+        self.page.screenshot(path=path)
+
+
+class Lab:
+    def __init__(self, browser, server, folder):
+        self._browser, self._server, self.folder = browser, server, folder
+        self._numbers = itertools.count()
+
+    @contextlib.contextmanager
+    def notebook(self, code, dark=False, viewport=LAPTOP, scale=1):
+        """Run `code`, with kernelviz imported as kv, in a new notebook."""
+        name = f"scratch{next(self._numbers)}"
+        cell = nbformat.v4.new_code_cell(f"import kernelviz as kv; {code}" if "\n" not in code else code)
+        kernel = {"name": "python3", "display_name": "Python 3"}
+        if "\n" in code:
+            cell.source = f"import kernelviz as kv\n{code.strip()}"
+        document = nbformat.v4.new_notebook(cells=[cell], metadata={"kernelspec": kernel})
+        nbformat.write(document, self.folder / f"{name}.ipynb")
+        theme = "dark" if dark else "light"
+        page = self._browser.new_page(viewport=viewport, color_scheme=theme, device_scale_factor=scale)
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("dialog", lambda dialog: dialog.accept())
+        notebook = Notebook(page, self.folder)
+        context = "window.jupyterapp?.shell.currentWidget?.sessionContext"
+        try:
+            page.goto(
+                f"{self._server['url']}lab/workspaces/{name}/tree/{name}.ipynb?token={self._server['token']}"
+            )
+            page.wait_for_function(f"{context}?.session?.kernel?.status === 'idle'")
+            page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
+            notebook.wait_for_output()
+            yield notebook
+        finally:
+            with contextlib.suppress(Exception):
+                page.evaluate(f"{context}?.shutdown()")
+            page.close()
+
+
+def _server_details(process, runtime, log):
+    deadline = time.monotonic() + PATIENCE_MS / 1000
+    while process.poll() is None and time.monotonic() < deadline:
+        for file in runtime.glob("jpserver-*.json"):
+            with contextlib.suppress(ValueError):
+                if "is running at" in log.read_text():
+                    return json.loads(file.read_text())
+        time.sleep(0.2)
+    raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
+
+
+@contextlib.contextmanager
+def open_lab():
+    """JupyterLab as `kernelviz lab` starts it, with all of its files in a temporary folder."""
+    expect.set_options(timeout=PATIENCE_MS)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, sync_playwright() as playwright:
+        home = Path(scratch)
+        for plugin, settings in _SETTINGS.items():
+            file = home / "settings" / f"{plugin}.jupyterlab-settings"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(settings))
+        folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"]
+        environment = {name: str(home / name) for name in [*folders, "JUPYTERLAB_WORKSPACES_DIR"]}
+        environment |= {"JUPYTERLAB_SETTINGS_DIR": str(home / "settings"), "OPENBLAS_NUM_THREADS": "1"}
+        start = "import sys; from kernelviz import lab; sys.exit(lab.launch(sys.argv[1], sys.argv[2:]))"
+        options = ["--no-browser", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
+        offline = ["--LabApp.extension_manager=readonly", "--LabApp.news_url=None"]
+        with (home / "log").open("w") as log:
+            command = [sys.executable, "-c", start, str(home / "work"), *options, *offline]
+            process = subprocess.Popen(command, env=os.environ | environment, stdout=log, stderr=log)
+        try:
+            browser = playwright.chromium.launch(executable_path=chromium_path())
+            yield Lab(
+                browser, _server_details(process, home / "JUPYTER_RUNTIME_DIR", home / "log"), home / "work"
+            )
+            browser.close()
+        finally:
+            process.terminate()
+            try:
+                process.wait(30)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+
+def main(code, picture, *steps):
+    with open_lab() as lab, lab.notebook(code, dark="--dark" in steps) as notebook:
+        for step in steps:
+            if "=" in step:
+                notebook.move(*step.split("=", 1))
+            elif step != "--dark":
+                notebook.press(step)
+        notebook.screenshot(picture)
+        print(*notebook.errors, sep="\n")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

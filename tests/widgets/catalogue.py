@@ -1,0 +1,6 @@
+"""Python that makes each explorer, with kernelviz imported as kv. Every one is walked, here and in a browser."""
+
+EXPLORERS = {
+    "gemm": "kv.explore(kv.gemm(4096, 4096, 4096), 'H100')",
+    "attention": "kv.explore(kv.attention(seq=4096, head_dim=128, heads=16), 'H100')",
+}

@@ -1,0 +1,24 @@
+import pytest
+
+import kernelviz as kv
+from kernelviz.widgets import subjects, view
+from tests.widgets.toy import Toy
+
+
+@pytest.fixture
+def toy(monkeypatch):
+    """A toy subject, which saved views may name."""
+    monkeypatch.setattr(view, "subject_class", lambda kind: Toy if kind == "toy" else subjects.subject_class(kind))
+    subject = Toy()
+    yield subject
+    subject.gate.set()
+
+
+@pytest.fixture
+def toy_explorer(toy):
+    explorer = kv.explore(toy)
+    explorer.wait()
+    yield explorer
+    toy.gate.set()
+    explorer.wait()
+    explorer.close()
