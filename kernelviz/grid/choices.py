@@ -70,17 +70,19 @@ class Cutlass:
     """CUTLASS's SM90 tile scheduler, which sets both the order and the split. Give it as either.
 
     `mode` is "Heuristic", "DataParallel", "SplitK" or "StreamK"; `raster` is "Heuristic", "AlongM" or
-    "AlongN"; `max_swizzle` and `splits` are the scheduler's arguments of those names.
+    "AlongN"; `max_swizzle` and `splits` are the scheduler's arguments of those names. `max_active_clusters`
+    is the field of its KernelHardwareInfo; at 0, the scheduler estimates how many clusters fit.
     Raises KernelvizError for any other value.
 
     >>> Cutlass("stream_k", max_swizzle=8)
-    Cutlass(mode='StreamK', raster='Heuristic', max_swizzle=8, splits=1)
+    Cutlass(mode='StreamK', raster='Heuristic', max_swizzle=8, splits=1, max_active_clusters=0)
     """
 
     mode: str = "Heuristic"
     raster: str = "Heuristic"
     max_swizzle: int = 1
     splits: int = 1
+    max_active_clusters: int = 0
 
     def __post_init__(self) -> None:
         _settle(
@@ -89,6 +91,7 @@ class Cutlass:
             raster=choice("raster", self.raster, ("Heuristic", "AlongM", "AlongN")),
             max_swizzle=whole_number("max_swizzle", self.max_swizzle, least=0),
             splits=whole_number("splits", self.splits),
+            max_active_clusters=whole_number("max_active_clusters", self.max_active_clusters, least=0),
         )
 
 

@@ -1,6 +1,6 @@
 """The decisions of CUTLASS's PersistentTileSchedulerSm90StreamK, for a whole grid at once.
 
-The behaviour is that of NVIDIA/cutlass 7107b055: tile_scheduler_params.h and sm90_tile_scheduler_stream_k.hpp.
+It follows NVIDIA/cutlass 7107b055: tile_scheduler_params.h and sm90_tile_scheduler_stream_k.hpp.
 Counts here are in clusters unless a name says blocks.
 """
 
@@ -17,7 +17,16 @@ from kernelviz.grid.choices import Cutlass
 from kernelviz.grid.launch import Launch, checked_launch, sizes
 from kernelviz.grid.orders import Ints
 from kernelviz.grid.result import Plan, lay_out
-from kernelviz.grid.splits import Pieces, cut_at_tiles, even_ranges, followed_by, owners, split_k, whole_tiles
+from kernelviz.grid.splits import (
+    Pieces,
+    cut_at_tiles,
+    even_ranges,
+    followed_by,
+    owners,
+    reordered,
+    split_k,
+    whole_tiles,
+)
 
 LEAST_STEPS = 8
 MOST_GROUPS = 8
@@ -61,6 +70,7 @@ def cutlass_sm90(
     splits: int = 1,
     cluster: tuple[int, int] = (1, 1),
     batch: int = 1,
+    max_active_clusters: int = 0,
 ) -> CutlassPlan:
     """What CUTLASS's SM90 Stream-K scheduler does with a GEMM.
 
@@ -70,7 +80,7 @@ def cutlass_sm90(
         The size of the problem and of one block's tile, and the number of batches.
     sms
         The scheduler's `sm_count`.
-    mode, max_swizzle, raster, splits
+    mode, max_swizzle, raster, splits, max_active_clusters
         Its arguments; see `Cutlass`.
     cluster
         Blocks along m and n, each a power of two.
@@ -89,7 +99,7 @@ def cutlass_sm90(
     problem, steps = sizes("mnk", mnk, "mnk"), sizes("tile", tile, "mnk")
     tiles_m, tiles_n, k_steps = (-(-size // step) for size, step in zip(problem, steps, strict=True))
     launch = checked_launch((tiles_m, tiles_n), k_steps, sms, batch, cluster, 1, "owner")
-    return cutlass_plan(launch, Cutlass(mode, raster, max_swizzle, splits), launch.sms)
+    return cutlass_plan(launch, Cutlass(mode, raster, max_swizzle, splits, max_active_clusters), launch.sms)
 
 
 def cutlass_plan(launch: Launch, scheduler: Cutlass, sm_count: int) -> CutlassPlan:
@@ -98,7 +108,7 @@ def cutlass_plan(launch: Launch, scheduler: Cutlass, sm_count: int) -> CutlassPl
     if size & (size - 1) or size > 16:
         raise KernelvizError(f"CUTLASS needs a cluster of 1, 2, 4, 8 or 16 blocks, not {launch.cluster}.")
     rows, columns, swizzle, raster = _padded_grid(launch, scheduler)
-    tiles, wave = rows * columns * launch.batch, _wave(sm_count, size)
+    tiles, wave = rows * columns * launch.batch, _wave(sm_count, size, scheduler.max_active_clusters)
     shared, units, splits = _decomposition(scheduler, tiles, k_steps, wave, sm_count)
     launch.check_pieces(tiles * splits + units)
     groups = _groups(shared, units, k_steps, rows if raster == "AlongM" else columns)
@@ -138,8 +148,10 @@ def _padded_grid(launch: Launch, scheduler: Cutlass) -> tuple[int, int, int, str
     return rows, columns, swizzle, raster
 
 
-def _wave(sm_count: int, size: int) -> int:
-    """The clusters launched. CUTLASS takes every GPC but the last to be full, and no cluster spans two."""
+def _wave(sm_count: int, size: int, max_active_clusters: int) -> int:
+    """The clusters launched. Unless told, CUTLASS takes every GPC but the last to be full; none spans two."""
+    if size > 1 and 0 < max_active_clusters * size <= sm_count:
+        return max_active_clusters
     full_gpcs, rest = divmod(sm_count, SMS_IN_A_GPC)
     return full_gpcs * (SMS_IN_A_GPC // size) + rest // size
 
@@ -181,15 +193,19 @@ def _groups(shared: int, units: int, k_steps: int, side: int) -> int:
 def _stream_k(shared: int, units: int, groups: int, k_steps: int) -> Pieces:
     """Units and tiles are both dealt to the groups in turn, and each group is a Stream-K of its own."""
     rank, group = np.divmod(np.arange(units), groups)
-    _, group_tiles = even_ranges(shared, groups, group)
+    tiles_before, group_tiles = even_ranges(shared, groups, group)
     starts, counts = even_ranges(group_tiles * k_steps, units // groups, rank)
     starts, ends = _moved_seams(starts, k_steps), _moved_seams(starts + counts, k_steps)
-    busy = np.flatnonzero(ends > starts)
+    # The groups' tiles stand end to end while they are cut, so that no two share a number.
+    offset = tiles_before * k_steps
+    pieces = cut_at_tiles(np.arange(units), starts + offset, np.maximum(starts, ends) + offset, k_steps)
     # A unit runs its last tile first, so that the unit which finishes that tile is not kept waiting.
-    which, tile, k_start, k_count = (part[::-1] for part in cut_at_tiles(starts[busy], ends[busy], k_steps))
-    unit = busy[which]
-    place = tile * groups + group[unit]
-    return Pieces(unit, place, k_start, k_count, owners(place, k_start))
+    last_tile = pieces.place + pieces.repeats - 1 - tiles_before[pieces.block]
+    place = last_tile * groups + group[pieces.block]
+    pieces = pieces._replace(
+        place=place, stride=np.full(len(place), -groups), owner=owners(place, pieces.k_start)
+    )
+    return reordered(pieces, np.arange(len(place))[::-1])
 
 
 def _moved_seams(seams: Ints, k_steps: int) -> Ints:

@@ -82,7 +82,7 @@ def hilbert(tiles_m: int, tiles_n: int) -> Walk:
 def _hilbert_path(length: int, depth: int, known: dict[tuple[int, int], _Path]) -> _Path:
     """(along, across) of a path through a rectangle, from (0, 0) towards (length - 1, 0).
 
-    A long rectangle is halved. Any other is crossed out, over and back. Few shapes arise, and each is built once.
+    A long rectangle is halved. Any other is crossed out, over and back. Each shape is built once.
     """
     if (length, depth) in known:
         return known[length, depth]

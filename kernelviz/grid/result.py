@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from kernelviz.grid.launch import Launch
 from kernelviz.grid.orders import Ints, Walk, column, row, stable_order
-from kernelviz.grid.splits import Pieces, reordered
+from kernelviz.grid.splits import Pieces, reordered, single_pieces
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Plan(Launch):
     The read-only arrays have one entry a work item, sorted by block and then in execution order: `block`, the
     tile's `m` and `n` (batches are stacked along m), `k_start`, `k_count`, and `owner`, the index of the item
     that finishes the tile. `tiles` counts one batch. `blocks` is the grid size, and `width` is the `blocks`
-    argument that gives this plan again. `stream_k_tiles` were handed to Stream-K, which need not cut them all.
+    argument that gives this plan again. `stream_k_tiles` went to Stream-K, which need not cut them all.
     """
 
     persistent: bool
@@ -39,7 +39,7 @@ class Plan(Launch):
 
     @cached_property
     def padding(self) -> NDArray[np.bool_]:
-        """Which items lie outside the matrix. They fill out a cluster or a swizzle, and run like any other."""
+        """Which items lie outside the matrix. They fill out a cluster or a swizzle, and still run."""
         return (self.m >= self.batch * self.tiles[0]) | (self.n >= self.tiles[1])
 
     @cached_property
@@ -99,12 +99,41 @@ def lay_out(launch: Launch, pieces: Pieces, walk: Walk, m_fastest: bool = True) 
         pieces = _widened(pieces, launch.cluster_size)
     if launch.batch > 1:
         m, n = _stacked(m, launch.tiles[0], launch.batch), np.tile(n, launch.batch)
-    arrays = pieces._asdict()
-    place = arrays.pop("place")
-    arrays.update(m=m[place], n=n[place])
+    block, place, k_start, k_count, owner = _items(pieces)
+    arrays = {
+        "block": block,
+        "m": m[place],
+        "n": n[place],
+        "k_start": k_start,
+        "k_count": k_count,
+        "owner": owner,
+    }
     for array in arrays.values():
         array.setflags(write=False)
     return vars(launch) | arrays
+
+
+def _items(pieces: Pieces) -> tuple[Ints, ...]:
+    """The block, place, first step, step count and owner of each piece, with the repeats written out."""
+    repeats = pieces.repeats
+    if repeats.max() == 1:
+        return pieces[:5]
+    first_item = repeats.cumsum() - repeats
+    place = _progressions(pieces.place, pieces.stride, repeats)
+    owner = _progressions(first_item[pieces.owner], np.ones_like(repeats), repeats)
+    block, k_start, k_count = (
+        part.repeat(repeats) for part in (pieces.block, pieces.k_start, pieces.k_count)
+    )
+    return block, place, k_start, k_count, owner
+
+
+def _progressions(starts: Ints, strides: Ints, counts: Ints) -> Ints:
+    """Arithmetic progressions end to end, built in one array: fresh memory is most of a plan's cost."""
+    steps = strides.repeat(counts)
+    lasts = starts + strides * (counts - 1)
+    steps[0] = starts[0]
+    steps[counts.cumsum()[:-1]] = starts[1:] - lasts[:-1]
+    return steps.cumsum(out=steps)
 
 
 def _each_lane(values: Ints, lanes: Ints) -> Ints:
@@ -119,6 +148,10 @@ def _widened(pieces: Pieces, size: int) -> Pieces:
     """Pieces sorted by cluster, once for every block of the cluster, and sorted by block."""
     lanes = np.arange(size)
     counts = np.bincount(pieces.block)
+    if len(counts) == len(pieces.block) and counts.max() == 1 == pieces.repeats.max():
+        place, owner = _each_lane(pieces.place * size, lanes), _each_lane(pieces.owner * size, lanes)
+        k_start, k_count = pieces.k_start.repeat(size), pieces.k_count.repeat(size)
+        return single_pieces(np.arange(len(place)), place, k_start, k_count, owner)
     per_block = counts.repeat(size)
     block = np.arange(len(per_block)).repeat(per_block)
     lane = np.tile(lanes, len(counts)).repeat(per_block)
@@ -128,8 +161,9 @@ def _widened(pieces: Pieces, size: int) -> Pieces:
     owning_cluster = pieces.block[pieces.owner]
     first_lanes_owner = pieces.owner + first_piece[owning_cluster] * (size - 1)
     owner = first_lanes_owner[source] + lane * counts[owning_cluster][source]
-    return Pieces(
-        block, pieces.place[source] * size + lane, pieces.k_start[source], pieces.k_count[source], owner
+    copies = Pieces(*(part[source] for part in pieces))
+    return copies._replace(
+        block=block, place=copies.place * size + lane, owner=owner, stride=copies.stride * size
     )
 
 

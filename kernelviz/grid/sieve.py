@@ -41,7 +41,7 @@ class SieveChoice:
         """One sentence on how the policy was chosen."""
         size, count = " × ".join(map(str, self.size)), len(self.candidates)
         if not self.seen:
-            return f"The sieve has not seen {size}, so the cost function chose {self.policy} of {count} policies."
+            return f"The sieve has not seen {size}, so the cost function chose {self.policy}."
         if count > 1:
             return f"The sieve left {count} policies for {size}, and the cost function chose {self.policy}."
         return f"The sieve left only {self.policy} for {size}."
@@ -76,8 +76,8 @@ class SieveReport:
 class Sieve:
     """Rules out policies for the sizes that were tuned, and never the one that won.
 
-    Make one with `from_sweep`, `from_csv` or `load`. Each takes `cost((m, n, k), policy)`, a time in any unit,
-    which decides whatever the filters leave open. It may return infinity or raise InfeasibleError for a
+    Make one with `from_sweep`, `from_csv` or `load`. Each takes `cost((m, n, k), policy)`, a time in any
+    unit, which decides whatever the filters leave open. It may return infinity or raise InfeasibleError for a
     policy that cannot run. `label` is free text, for the GPU and kernel that the winners hold for.
 
     >>> def cost(size, policy):
@@ -86,7 +86,7 @@ class Sieve:
     >>> sieve.candidates((512, 512, 8192)), sieve.report().removed
     (('stream_k',), 0.875)
     >>> print(sieve.choose((64, 64, 64)))
-    The sieve has not seen 64 × 64 × 64, so the cost function chose data_parallel of 8 policies.
+    The sieve has not seen 64 × 64 × 64, so the cost function chose data_parallel.
     """
 
     _filters: tuple[Bloom, ...]

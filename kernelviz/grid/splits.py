@@ -1,7 +1,8 @@
 """Work splits: which block runs which K steps of the tile at each place in the order.
 
-A cluster counts here as one block on one tile; `result` widens the result. No wait can deadlock, because an
-owner waits only for blocks that were launched before its own, or for earlier rounds of a resident grid.
+A cluster counts here as one block on one tile; `result` widens the result. No wait can deadlock: every block
+stores its partial sums before it waits, and unless the whole grid is resident, an owner waits only for blocks
+that were launched before its own.
 """
 
 from __future__ import annotations
@@ -15,21 +16,39 @@ from kernelviz.grid.orders import Ints, chiplet_remap, inverse
 
 
 class Pieces(NamedTuple):
-    """One entry a piece of a tile. The pieces of any one block stand in the order in which it runs them."""
+    """One entry a piece of a tile. The pieces of any one block stand in the order in which it runs them.
+
+    An entry with `repeats` above 1 stands for the same piece of that many tiles, `stride` places apart, and
+    so does its owner. A persistent grid then takes a few entries a block, however many tiles there are.
+    """
 
     block: Ints
     place: Ints
     k_start: Ints
     k_count: Ints
     owner: Ints
+    repeats: Ints
+    stride: Ints
+
+
+def single_pieces(block: Ints, place: Ints, k_start: Ints, k_count: Ints, owner: Ints) -> Pieces:
+    """Pieces of which none repeats."""
+    ones = np.broadcast_to(np.int64(1), len(block))
+    return Pieces(block, place, k_start, k_count, owner, ones, ones)
 
 
 def whole_tiles(tiles: int, k_steps: int, blocks: int, chiplets: int) -> Pieces:
     """Data-parallel: the tiles are dealt to the blocks in turn."""
-    job = np.arange(tiles)
-    block = _in_turn(job, blocks)
-    place = chiplet_remap(block, chiplets) if chiplets > 1 else job
-    return Pieces(block, place, np.zeros(tiles, np.int64), np.full(tiles, k_steps), job)
+    block = np.arange(min(blocks, tiles))
+    k_start, k_count = np.zeros(len(block), np.int64), np.full(len(block), k_steps)
+    if blocks >= tiles:
+        place = chiplet_remap(block, chiplets) if chiplets > 1 else block
+        return single_pieces(block, place, k_start, k_count, block)
+    _, repeats = even_ranges(tiles, blocks, block)
+    rank, chiplet = np.divmod(block, chiplets)
+    tiles_of_chiplet = np.bincount(chiplet, repeats).astype(np.int64)
+    place = (tiles_of_chiplet.cumsum() - tiles_of_chiplet)[chiplet] + rank
+    return Pieces(block, place, k_start, k_count, block, repeats, np.bincount(chiplet)[chiplet])
 
 
 def split_k(tiles: int, k_steps: int, splits: int, blocks: int, chiplets: int, slots: int) -> Pieces:
@@ -40,20 +59,23 @@ def split_k(tiles: int, k_steps: int, splits: int, blocks: int, chiplets: int, s
     """
     if splits == 1:
         return whole_tiles(tiles, k_steps, blocks, chiplets)
-    job = np.arange(tiles * splits)
-    block = _in_turn(job, blocks)
     starts, counts = even_ranges(k_steps, splits, np.arange(splits))
     if chiplets > 1:
-        unit = chiplet_remap(block, chiplets)
-        part = unit // tiles
-        place = unit - part * tiles
-        pieces = Pieces(block, place, starts[part], counts[part], owners(place, job))
+        job = np.arange(tiles * splits)
+        block = _in_turn(job, blocks)
+        part, place = np.divmod(chiplet_remap(block, chiplets), tiles)
+        pieces = single_pieces(block, place, starts[part], counts[part], owners(place, job))
     else:
-        place = np.tile(job[:tiles], splits)
-        pieces = Pieces(block, place, starts.repeat(tiles), counts.repeat(tiles), place + len(job) - tiles)
-    if blocks <= slots or blocks >= len(job):
-        return pieces
-    return _partial_sums_first(block, place, pieces.k_start, pieces.k_count, k_steps)
+        width = min(blocks, tiles)
+        first = np.arange(width)
+        block = _in_turn((np.arange(splits)[:, None] * tiles + first).ravel(), blocks)
+        place = np.tile(first, splits)
+        owner = place + (splits - 1) * width
+        pieces = single_pieces(block, place, starts.repeat(width), counts.repeat(width), owner)
+        if width < tiles:
+            _, repeats = even_ranges(tiles, width, place)
+            pieces = pieces._replace(repeats=repeats, stride=np.full(len(place), width))
+    return _highest_block_owns(pieces, k_steps) if slots < blocks < tiles * splits else pieces
 
 
 def stream_k(tiles: int, k_steps: int, shared: int, blocks: int, chiplets: int, persistent: bool) -> Pieces:
@@ -65,13 +87,13 @@ def stream_k(tiles: int, k_steps: int, shared: int, blocks: int, chiplets: int, 
     sharers = np.arange(min(blocks, shared * k_steps)) + (0 if persistent else whole)
     turn = chiplet_remap(sharers, chiplets) if chiplets > 1 else sharers - sharers[0]
     starts, counts = even_ranges(shared * k_steps, len(sharers), turn)
-    sharer, place, k_start, k_count = cut_at_tiles(starts, starts + counts, k_steps)
-    tail = _partial_sums_first(sharers[sharer], place, k_start, k_count, k_steps)
+    tail = cut_at_tiles(sharers, starts, starts + counts, k_steps)
+    tail = _highest_block_owns(tail, k_steps)
     return followed_by(head, tail, whole) if whole else tail
 
 
 def followed_by(head: Pieces, tail: Pieces, places: int) -> Pieces:
-    """Each block's pieces in `head`, which covers the first `places` of the order, and then those in `tail`."""
+    """Each block's pieces in `head`, which covers the first `places` of the order, then those in `tail`."""
     tail = tail._replace(place=tail.place + places, owner=tail.owner + len(head.owner))
     return Pieces(*map(np.concatenate, zip(head, tail, strict=True)))
 
@@ -100,7 +122,7 @@ def best_grid(tiles: int, k_steps: int, slots: int, policy: StreamK) -> int:
     )
     cheapest = blocks[cost == cost.min()].tolist()
     # The formula misses the extra peer of a range that straddles two tiles, so that breaks a tie.
-    return next((size for size in cheapest if tiles % size == 0 or size % tiles == 0), cheapest[0])
+    return min((size for size in cheapest if tiles % size == 0 or size % tiles == 0), default=cheapest[0])
 
 
 def even_ranges(total: Ints | int, parts: int, index: Ints) -> tuple[Ints, Ints]:
@@ -109,43 +131,46 @@ def even_ranges(total: Ints | int, parts: int, index: Ints) -> tuple[Ints, Ints]
     return index * length + np.minimum(index, longer), length + (index < longer)
 
 
-def cut_at_tiles(starts: Ints, ends: Ints, k_steps: int) -> tuple[Ints, Ints, Ints, Ints]:
-    """Ranges of steps cut where tiles end: the range, tile, first step and step count of each piece."""
-    first = starts // k_steps
-    counts = (ends - 1) // k_steps - first + 1
-    stops = counts.cumsum()
-    heads = stops - counts
-    which = np.arange(len(starts)).repeat(counts)
-    tile = np.arange(len(which)) + (first - heads).repeat(counts)
-    k_start = np.zeros(len(which), np.int64)
-    k_start[heads] = starts - first * k_steps
-    k_end = np.full(len(which), k_steps)
-    k_end[stops - 1] = (ends - 1) % k_steps + 1
-    return which, tile, k_start, k_end - k_start
+def cut_at_tiles(block: Ints, starts: Ints, ends: Ints, k_steps: int) -> Pieces:
+    """Each block's range of steps as the end of a tile, whole tiles, and the start of another.
+
+    The piece with a tile's first step owns it.
+    """
+    first_edge = np.minimum(starts + -starts % k_steps, ends)
+    last_edge = np.maximum(ends - ends % k_steps, first_edge)
+    cuts = np.stack([starts, first_edge, last_edge, ends], axis=1)
+    lengths = np.diff(cuts)
+    which, part = lengths.nonzero()
+    length = lengths[which, part]
+    place, k_start = np.divmod(cuts[which, part], k_steps)
+    pieces = single_pieces(
+        block[which], place, k_start, np.minimum(length, k_steps), owners(place, k_start == 0)
+    )
+    return pieces._replace(repeats=np.maximum(length // k_steps, 1))
 
 
-def owners(place: Ints, rank: Ints) -> Ints:
+def owners(place: Ints, rank: np.ndarray) -> Ints:
     """For each piece, the index of its tile's piece of highest `rank`; of equals, the later one."""
     index_bits = len(place).bit_length()
     best = np.zeros(place.max() + 1, np.int64)
-    np.maximum.at(best, place, rank << index_bits | np.arange(len(place)))
+    np.maximum.at(best, place, rank.astype(np.int64) << index_bits | np.arange(len(place)))
     return (best & (1 << index_bits) - 1)[place]
 
 
-def _partial_sums_first(block: Ints, place: Ints, k_start: Ints, k_count: Ints, k_steps: int) -> Pieces:
+def _highest_block_owns(pieces: Pieces, k_steps: int) -> Pieces:
     """Let each tile's highest block own it, and have every block run what others wait for before it waits."""
-    owner = owners(place, block)
+    owner = owners(pieces.place, pieces.block)
     is_owner = owner == np.arange(len(owner))
-    stage = is_owner.astype(np.int8) + (is_owner & (k_count < k_steps))
-    return reordered(Pieces(block, place, k_start, k_count, owner), stage.argsort(kind="stable"))
+    stage = is_owner.astype(np.int8) + (is_owner & (pieces.k_count < k_steps))
+    return reordered(pieces._replace(owner=owner), stage.argsort(kind="stable"))
 
 
 def reordered(pieces: Pieces, order: Ints) -> Pieces:
     """The same pieces listed in `order`."""
-    block, place, k_start, k_count, owner = (column[order] for column in pieces)
-    return Pieces(block, place, k_start, k_count, inverse(order)[owner])
+    moved = Pieces(*(column[order] for column in pieces))
+    return moved._replace(owner=inverse(order)[moved.owner])
 
 
 def _in_turn(job: Ints, blocks: int) -> Ints:
     # numpy divides by a constant several times faster than it takes a remainder.
-    return job if blocks >= len(job) else job - job // blocks * blocks
+    return job if blocks > job[-1] else job - job // blocks * blocks

@@ -6,6 +6,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 
 from kernelviz.errors import KernelvizError, simplified, whole_number
 from kernelviz.files import MIB, PathLike, read_text
@@ -77,7 +78,12 @@ def _holds_data(row: list[str], header: list[str]) -> bool:
 
 def _dimension(name: str, cell: str) -> int:
     # "4.000" and "4,000" are refused: each is four in one country and four thousand in another.
-    match = re.fullmatch(r"\+?([0-9]{1,18})([.,]00?)?", cell)
-    if not match:
+    if not re.fullmatch(r"\+?[0-9]{1,18}([.,]00?|(\.[0-9]{1,18})?[eE]\+?[0-9]{1,2})?", cell):
         raise KernelvizError(f"{name} is {cell!r:.100}. Write a whole number in plain digits, such as 4096.")
-    return whole_number(name, int(match[1]))
+    number = Decimal(cell.replace(",", "."))
+    # A spreadsheet shows 4096 as 4.10E+03. Such a cell is exact only if it gives every digit.
+    if int(number.as_tuple().exponent) > 0 or number != int(number):
+        raise KernelvizError(
+            f"{name} is {cell}, which may be rounded. Write it in plain digits, such as 4096."
+        )
+    return whole_number(name, int(number))
