@@ -13,12 +13,12 @@ _HOMES = {
     "hardware": ["GPU", "gpu"],
     "timeline": ["Timeline"],
     "pipeline": ["Loop", "schedule"],
-    "kernels": ["Kernel", "gemm", "attention", "from_ttir", "from_triton"],
+    "kernels": ["Kernel", "kernel", "gemm", "attention", "from_ttir", "from_triton"],
     "model": ["fit", "simulate", "tune", "sweep", "calibrate"],
     "simt": ["cuda_kernel"],
     "widgets": ["explore", "open_view"],
 }
-_PACKAGES = ["grid", "locality", "systolic", "views"]
+_PACKAGES = ["grid", "kernels", "pipeline", "locality", "systolic", "views"]
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 __all__ = [*_HOME_OF, *_PACKAGES]
 

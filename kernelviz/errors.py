@@ -41,6 +41,8 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> KernelvizError:
 def choice(what: str, name: object, valid: Iterable[str], aliases: Mapping[str, str] | None = None) -> str:
     """The member of `valid` that `name` spells, whatever its case and punctuation."""
     options = list(valid)
+    if isinstance(name, str) and name in options:
+        return name
     spellings = {**(aliases or {}), **{option: option for option in options}}
     for spelling, option in spellings.items():
         if simplified(spelling) == simplified(name):
@@ -50,9 +52,12 @@ def choice(what: str, name: object, valid: Iterable[str], aliases: Mapping[str, 
 
 def whole_number(what: str, value: object, least: int = 1, most: int | None = None) -> int:
     """`value` as an int, refused unless it is whole and within the limits."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
+    if type(value) is int:
+        number = value
+    elif isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
         raise KernelvizError(f"{what} must be a whole number, not {value!r:.100}.")
-    number = int(math.floor(value))
+    else:
+        number = int(math.floor(value))
     if number < least:
         raise KernelvizError(f"{what} must be at least {least:,}, not {number:,}.")
     if most is not None and number > most:

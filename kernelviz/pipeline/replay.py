@@ -1,0 +1,222 @@
+"""Runs a schedule for some tiles. Each resource keeps the schedule's order, and each op starts when it can."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from kernelviz.errors import KernelvizError, whole_number
+from kernelviz.pipeline.parts import Edge, Once, Op
+from kernelviz.pipeline.result import Schedule
+from kernelviz.timeline import Bracket, Timeline
+
+MAX_OPS_RUN = 200_000
+IN_FLIGHT = "loads in flight"
+_COLUMNS = ["lane", "start", "end", "label", "kind", "op", "iteration", "tile", "phase", "cause", "slot"]
+_ITERATIONS_IN_VIEW = 5
+# A time, and what it is the time of.
+Moment = tuple[float, str]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One piece of a block's work. `after` replaces what the loop runs after itself, as a fix-up does."""
+
+    trips: int
+    after: Sequence[Once] | None = None
+
+
+class Throttle(NamedTuple):
+    """Something outside the loop lets each of `ops` go only once in `cycles`. A load is then slow to land."""
+
+    ops: Sequence[str]
+    cycles: float
+    cause: str
+
+
+class _Block:
+    """The state of one block while it is replayed."""
+
+    def __init__(self, schedule: Schedule, throttles: Iterable[Throttle]) -> None:
+        self.schedule, self.loop = schedule, schedule.loop
+        self.turns = {role.name: role.turns for role in self.loop.roles}
+        self.throttle = {op: t for t in sorted(throttles, key=lambda t: t.cycles) for op in t.ops}
+        self.edges_into: dict[str, list[Edge]] = defaultdict(list)
+        for edge in self.loop.dependences:
+            self.edges_into[edge.target].append(edge)
+        self.free: dict[str, float] = defaultdict(float)
+        self.last_go: dict[str, float] = {}
+        self.in_flight: list[float] = []
+        # By op and iteration, counted through all tiles: its start less any lateness, and what it is called.
+        self.ran: dict[tuple[str, int], Moment] = {}
+        self.iterations = 0
+        # For each tile so far, when each op was last ready.
+        self.ready: list[dict[str, Moment]] = []
+        self.rows: list[tuple[Any, ...]] = []
+
+    def role_lane(self, role: str, turn: int) -> str:
+        return role if self.turns[role] == 1 else f"{role}{turn % self.turns[role]}"
+
+    def unit_lane(self, unit: str, instance: int) -> str:
+        name = f"{unit} (unit)" if unit in self.turns or unit == IN_FLIGHT else unit
+        return name if self.loop.units.get(unit, 1) == 1 else f"{name} {instance}"
+
+    def run(self, op: Op, role: str | None, waits: list[Moment], iteration: int | None, phase: str) -> Moment:
+        """Start an op as soon as its waits, units and role let it, and record its spans."""
+        tile, instances = len(self.ready) - 1, self.schedule.instance.get(op.name, {})
+        units = {self.unit_lane(u, instances.get(u, 0)): cycles for u, cycles in op.holds.items() if cycles}
+        waits = [*waits, *((self.free[lane], f"its turn on {lane}") for lane in units)]
+        throttle = self.throttle.get(op.name) if op.name in self.last_go else None
+        allowed = self.last_go[op.name] + throttle.cycles if throttle else 0.0
+        if throttle and not op.variable:
+            waits.append((allowed, throttle.cause))
+        lane = role and self.role_lane(role, tile)
+        idle_since = self.free[lane] if lane else 0.0
+        start, cause = max([(idle_since, ""), *waits], key=lambda wait: wait[0])
+        go = self.last_go[op.name] = max(start, allowed)
+        kind, about = op.kind or op.unit, (op.name, iteration, tile, phase)
+        if lane and start > idle_since:
+            self.rows.append((lane, idle_since, start, f"waits for {cause}", "stall", *about, cause, 0))
+        busy = op.busy + (go - start if op.blocking else 0)
+        for held, cycles in {**units, **({lane: busy} if lane else {})}.items():
+            self.free[held] = start + cycles
+            if cycles:
+                stalled = op.name if kind == "stall" else ""
+                self.rows.append((held, start, start + cycles, op.name, kind, *about, stalled, 0))
+        name = f"{op.name} ({throttle.cause})" if throttle and go > start else op.name
+        if op.variable:
+            self.rows.append(
+                (IN_FLIGHT, start, go + op.ready, name, kind, *about, "", self.slot(start, go + op.ready))
+            )
+        self.ready[-1][op.name] = (go + op.ready, name)
+        return go, name
+
+    def slot(self, start: float, end: float) -> int:
+        """The first row of the in-flight lane that is free from `start`."""
+        slot = next((n for n, taken in enumerate(self.in_flight) if taken <= start), len(self.in_flight))
+        self.in_flight[slot : slot + 1] = [end]
+        return slot
+
+    def done(self, ops: Iterable[str], tiles_ago: int) -> list[Moment]:
+        """When some ops were last ready, in this tile or an earlier one."""
+        ready = self.ready[-1 - tiles_ago] if tiles_ago < len(self.ready) else {}
+        return [ready[name] for name in ops if name in ready]
+
+    def run_tile(self, tile: Tile) -> None:
+        self.ready.append({})
+        for once in self.loop.before:
+            self.run(once.op, self.role_of(once), self.done(once.ops, once.copies), None, "prologue")
+        self.run_loop(tile.trips)
+        earlier = [once.op.name for once in self.loop.before]
+        for once in self.loop.after if tile.after is None else tile.after:
+            self.run(once.op, self.role_of(once), self.done([*once.ops, *earlier], 0), None, "epilogue")
+            # One that follows no op of the loop comes after all that went before it.
+            earlier += [once.op.name] if not once.ops or once.op.kind in ("fixup", "stall") else []
+
+    def role_of(self, once: Once) -> str | None:
+        return once.op.choices[0] if once.op.role else self.schedule.role[once.ops[0]] if once.ops else None
+
+    def run_loop(self, trips: int) -> None:
+        schedule, loop, ii = self.schedule, self.loop, self.schedule.ii
+        first_waits: dict[str, list[Moment]] = defaultdict(list)
+        for once, tiles_ago in [*((o, 0) for o in loop.before), *((o, o.copies) for o in loop.after)]:
+            for name in once.ops:
+                first_waits[name] += self.done([once.op.name], tiles_ago)
+        depth = max(schedule.start.values()) // ii
+        plan = [
+            (schedule.start[op] + i * ii, i, n, op) for n, op in enumerate(loop.order) for i in range(trips)
+        ]
+        for planned, trip, _, name in sorted(plan):
+            iteration = self.iterations + trip
+            waits = [self.wait(edge, iteration) for edge in self.edges_into[name]]
+            waits += first_waits[name] if trip == 0 else []
+            phase = "prologue" if planned // ii < depth else "steady" if planned // ii < trips else "epilogue"
+            self.ran[name, iteration] = self.run(loop.op[name], schedule.role[name], waits, trip, phase)
+        self.iterations += trips
+
+    def wait(self, edge: Edge, iteration: int) -> Moment:
+        if iteration < edge.distance:
+            return 0.0, ""
+        start, name = self.ran[edge.source, iteration - edge.distance]
+        roles = self.schedule.role[edge.source], self.schedule.role[edge.target]
+        transfer = edge.transfer if all(roles) and roles[0] != roles[1] else 0
+        cause = f"a free {edge.buffer} buffer" if edge.buffer else name
+        return start + self.loop.delay(edge) + transfer, cause
+
+    def lanes(self) -> tuple[str, ...]:
+        """Warp groups, then units, leaving out those with nothing to show."""
+        roles = [self.role_lane(role, turn) for role, turns in self.turns.items() for turn in range(turns)]
+        used = dict.fromkeys(row[0] for row in self.rows)
+        units = [lane for lane in used if lane not in roles and lane != IN_FLIGHT]
+        return tuple(lane for lane in (*roles, *units, IN_FLIGHT) if lane in used)
+
+
+def _as_tiles(trips: int | Sequence[int | Tile], tiles: int) -> list[Tile]:
+    listed = (
+        trips if isinstance(trips, list | tuple) else [trips] * whole_number("tiles", tiles, 1, MAX_OPS_RUN)
+    )
+    return [item if isinstance(item, Tile) else Tile(whole_number("trips", item, 0)) for item in listed]
+
+
+def replay(
+    schedule: Schedule,
+    trips: int | Sequence[int | Tile],
+    tiles: int = 1,
+    *,
+    critical: bool = False,
+    throttles: Sequence[Throttle] = (),
+    title: str = "",
+) -> Timeline:
+    """The Timeline of `Schedule.replay`, which may be slowed by what happens outside the block."""
+    loop, work = schedule.loop, _as_tiles(trips, tiles)
+    ops_run = sum(tile.trips * len(loop.ops) + len(loop.before) + len(loop.after) for tile in work)
+    if ops_run > MAX_OPS_RUN:
+        raise KernelvizError(
+            f"This replay runs {ops_run:,} ops, past the limit of {MAX_OPS_RUN:,}. Use fewer trips or tiles."
+        )
+    pools = [
+        Throttle(
+            [op.name for op in loop.ops if pool in op.draws],
+            sum(op.draws.get(pool, 0) for op in loop.ops),
+            pool,
+        )
+        for pool in dict.fromkeys(pool for op in loop.ops for pool in op.draws)
+    ]
+    block = _Block(schedule, [*pools, *throttles])
+    for tile in work:
+        block.run_tile(tile)
+    spans = pd.DataFrame(block.rows, columns=_COLUMNS).astype(
+        {"start": float, "end": float, "iteration": "Int64"}
+    )
+    lines = {op.name: op.line for op in loop.every_op if op.line is not None}
+    if lines:
+        spans["line"] = spans["op"].map(lines).astype("Int64")
+    if critical:
+        spans["highlight"] = spans["op"].isin(schedule.critical) & (spans["kind"] != "stall")
+    brackets, view = _marks(block, work[0].trips if work else 0)
+    title = title or f"{loop.name or 'Loop'}: II = {schedule.ii:,} cycles, {schedule.status}"
+    return Timeline(spans, lanes=block.lanes(), brackets=brackets, view=view, title=title)
+
+
+def _marks(block: _Block, trips: int) -> tuple[tuple[Bracket, ...], tuple[float, float] | None]:
+    """A bracket over one steady iteration, and a view of the first few if there are too many to read."""
+    schedule = block.schedule
+    if trips < 2:
+        return (), None
+    last = max(schedule.start, key=schedule.start.__getitem__)
+    starts = [block.ran[last, trip][0] for trip in range(min(trips, 4 * _ITERATIONS_IN_VIEW))]
+    # Full buffers let the first iterations run in a burst, so take the first that runs at the steady pace.
+    pace = max(schedule.ii, *(throttle.cycles for throttle in block.throttle.values()), 0)
+    marked = min(range(len(starts) - 1), key=lambda trip: round(abs(starts[trip + 1] - starts[trip] - pace)))
+    begin, end = starts[marked], starts[marked + 1]
+    label = f"II = {schedule.ii:,}"
+    if round(end - begin) != schedule.ii:
+        label = f"{end - begin:,.0f} here ({label})"
+    shown = marked + _ITERATIONS_IN_VIEW - 1
+    crowded = block.iterations * len(schedule.loop.ops) > 150 and shown < len(starts)
+    view = (0.0, starts[shown if len(schedule.loop.ops) > 4 else -1]) if crowded else None
+    return (Bracket(begin, end, label),), view

@@ -1,0 +1,185 @@
+"""A modulo schedule, and what binds it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from kernelviz.files import PathLike
+from kernelviz.frozen import FrozenDict
+from kernelviz.pipeline import retime
+from kernelviz.pipeline.loop import Loop
+from kernelviz.pipeline.problem import Assignment, Problem, Resource, Solution
+
+if TYPE_CHECKING:
+    from kernelviz.charts import Network
+    from kernelviz.timeline import Timeline
+
+
+class Bottleneck(NamedTuple):
+    """What sets II. `kind` is "unit", "pool", "role", "buffer", "recurrence" or "order"."""
+
+    kind: str
+    name: str
+    ops: tuple[str, ...]
+
+
+_SENTENCES = {
+    "unit": "The {name} unit is busy for all {ii:,} cycles of an iteration",
+    "pool": "The bandwidth of {name} is used for all {ii:,} cycles of an iteration",
+    "role": "Role {name} is busy for all {ii:,} cycles of an iteration",
+    "buffer": "Buffer {name} is not free again in time: the cycle {cycle} takes {ii:,} cycles an iteration",
+    "recurrence": "The recurrence {cycle} takes {ii:,} cycles an iteration",
+    "order": "Ops wait their turn for {name}: the cycle {cycle} takes {ii:,} cycles an iteration",
+}
+_REMEDIES = {
+    "unit": "Give it less work, or add another.",
+    "pool": "Move fewer bytes.",
+    "role": "Move one of its ops to another role.",
+    "buffer": "Give it more copies.",
+    "recurrence": "Shorten one of those ops, or carry the value over more iterations.",
+    "order": "Split the longest of those ops, or move one elsewhere.",
+}
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Iteration i of an op starts at `start[op] + i * ii`, in `role[op]`, on `instance[op][unit]` of each unit.
+
+    No schedule of this loop has an II under `lower_bound`. `solver` is the one that finished the work.
+    """
+
+    loop: Loop = field(repr=False)
+    ii: int
+    start: Mapping[str, int]
+    role: Mapping[str, str | None]
+    instance: Mapping[str, Mapping[str, int]] = field(repr=False)
+    lower_bound: int
+    solver: str
+
+    @classmethod
+    def of(cls, problem: Problem, solution: Solution, lower_bound: int, solver: str) -> Schedule:
+        """A solver's answer, under the ops' names."""
+        names = list(problem.index)
+        instance: dict[str, dict[str, int]] = {name: {} for name in names}
+        for hold, resource in zip(problem.holds, solution.assignment, strict=True):
+            if resource and resource.kind == "unit":
+                instance[names[hold.op]][resource.name] = resource.instance
+        start = FrozenDict(zip(names, solution.start, strict=True))
+        roles = FrozenDict(problem.roles(solution.assignment))
+        return cls(problem.loop, solution.ii, start, roles, instance, lower_bound, solver)
+
+    @property
+    def optimal(self) -> bool:
+        """Whether it is proved that no smaller II exists, within the model."""
+        return self.ii <= self.lower_bound
+
+    @property
+    def gap(self) -> float:
+        """The share of II that a better schedule could at most save."""
+        return 1 - self.lower_bound / self.ii
+
+    @property
+    def status(self) -> str:
+        """The proof or the gap, in words."""
+        if self.optimal:
+            return "proved optimal"
+        return f"not proved: gap {max(self.gap, 0.001):.1%} to the bound of {self.lower_bound:,}"
+
+    def assignment(self, problem: Problem) -> Assignment:
+        """The resource of each of the problem's holds."""
+        resources = []
+        for hold in problem.holds:
+            name, option = self.loop.ops[hold.op].name, hold.options[0]
+            if option.kind == "role":
+                resources.append(Resource("role", self.role[name] or ""))
+            else:
+                resources.append(option._replace(instance=self.instance[name][option.name]))
+        return resources
+
+    @cached_property
+    def bottleneck(self) -> Bottleneck:
+        """The resource or the cycle of waits that takes all of II."""
+        problem, names = Problem(self.loop), list(self.loop.op)
+        assignment = self.assignment(problem)
+        full = [resource for resource, load in problem.loads(assignment).items() if load >= self.ii]
+        if full:
+            busiest = min(full, key=lambda resource: list(_SENTENCES).index(resource.kind))
+            holding = [names[h.op] for h, r in zip(problem.holds, assignment, strict=True) if r == busiest]
+            drawing = [op.name for op in self.loop.ops if busiest.kind == "pool" and busiest.name in op.draws]
+            return Bottleneck(busiest.kind, busiest.name, tuple(holding + drawing))
+        cycle = retime.recurrence_bound(problem, assignment, self.ii - 1).cycle
+        if not cycle:
+            order = retime.order_arcs(problem, assignment, [self.start[name] for name in names], self.ii)
+            timing = retime.least_ii(
+                problem.size, problem.timed(problem.arcs, assignment) + order, self.ii - 1
+            )
+            cycle = timing.cycle if timing else []
+        first = min(range(len(cycle)), key=lambda place: cycle[place].source, default=0)
+        ops = tuple(names[arc.source] for arc in cycle[first:] + cycle[:first])
+        turns = dict.fromkeys(arc.cause[1] for arc in cycle if arc.cause[0] in ("unit", "role"))
+        buffers = [arc.cause[1] for arc in cycle if arc.cause[0] == "buffer"]
+        if buffers:
+            return Bottleneck("buffer", buffers[0], ops)
+        return Bottleneck("order" if turns else "recurrence", " and ".join(turns), ops)
+
+    @property
+    def critical(self) -> tuple[str, ...]:
+        """The ops on the critical cycle, or on the busiest resource."""
+        return self.bottleneck.ops
+
+    @property
+    def cause(self) -> str:
+        """What sets II, as a clause."""
+        kind, name, ops = self.bottleneck
+        return _SENTENCES[kind].format(name=name, ii=self.ii, cycle=" → ".join((*ops, *ops[:1])))
+
+    @property
+    def limit(self) -> str:
+        """What sets II, and what would move it."""
+        return f"{self.cause}. {_REMEDIES[self.bottleneck.kind]}"
+
+    def check(self) -> list[str]:
+        """Every rule that the schedule breaks, by a checker that shares no logic with the solvers."""
+        from kernelviz.pipeline.checker import violations
+
+        return violations(self)
+
+    def replay(self, trips: int | Sequence[int] = 8, tiles: int = 1, *, critical: bool = False) -> Timeline:
+        """One block running `tiles` tiles of `trips` iterations each, or a tile for each number in `trips`.
+
+        With `critical`, the ops that set II are outlined. Raises `KernelvizError` past 200,000 ops run.
+        """
+        from kernelviz.pipeline.replay import replay
+
+        return replay(self, trips, tiles, critical=critical)
+
+    def code(self) -> str:
+        """Pipelined pseudo-code for each role, with its barriers."""
+        from kernelviz.pipeline.pseudocode import pseudocode
+
+        return pseudocode(self)
+
+    def chart(self, critical: bool = False) -> Network:
+        """The dependence graph, coloured by role."""
+        from kernelviz.pipeline.graph import as_chart
+
+        groups = {op.name: self.role[op.name] or op.unit for op in self.loop.ops}
+        return as_chart(self.loop, groups, self.critical if critical else ())
+
+    def figure(self) -> Any:
+        """A Plotly Gantt chart of eight iterations."""
+        return self.replay().figure()
+
+    def save(self, path: PathLike, width: str | float = "column", **options: Any) -> Path:
+        """Save the Gantt chart of eight iterations, as `Timeline.save` does."""
+        return self.replay().save(path, width, **options)
+
+    def __str__(self) -> str:
+        return self.code()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(f"II = {self.ii:,} cycles, {self.status}.\n{self.limit}")
