@@ -1,0 +1,126 @@
+"""FPGAs as data, and the choice between an FPGA and a GPU."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelviz import files, hardware
+from kernelviz.errors import KernelvizError, choice, real_number, simplified, unknown, whole_number
+from kernelviz.hardware import GPU, GPULike
+
+_FIGURES = ("name", "dsps", "memory_bits", "dram_gb_s", "mhz")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FPGA:
+    """One FPGA board. A DSP block does one float32 multiply and one add a cycle."""
+
+    name: str
+    dsps: int
+    memory_bits: int
+    dram_gb_s: float
+    mhz: float
+    sources: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise KernelvizError(f"The FPGA's name must be text, not {self.name!r:.100}.")
+        for name in ("dsps", "memory_bits"):
+            object.__setattr__(
+                self, name, whole_number(f"The FPGA's {name}", getattr(self, name), most=10**13)
+            )
+        for name in ("dram_gb_s", "mhz"):
+            object.__setattr__(self, name, real_number(f"The FPGA's {name}", getattr(self, name), 0.001, 1e6))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures, as `fpga` takes them."""
+        return {"format": 1, **{name: getattr(self, name) for name in _FIGURES}}
+
+
+FPGALike = str | os.PathLike[str] | FPGA | Mapping[str, Any]
+
+
+def fpga(name: FPGALike, /, **overrides: Any) -> FPGA:
+    """An FPGA from its name ("Arria10", "Stratix10"), its TOML file or an `FPGA`, with any figure overridden.
+
+    Raises `KernelvizError` for an unknown name or figure.
+
+    >>> fpga("Stratix 10", mhz=300).dsps
+    5760
+    """
+    if isinstance(name, FPGA):
+        base = name
+    elif isinstance(name, Mapping):
+        base = _from_dict(name)
+    elif _is_path(name):
+        base = _from_dict(files.read_document(name, "FPGA file"))
+    else:
+        base = _bundled(choice("FPGA", name, fpga_names(), _short_names()))
+    given = {choice("FPGA figure", key, _FIGURES): value for key, value in overrides.items()}
+    return dataclasses.replace(base, **given, sources={**base.sources, **dict.fromkeys(given, "overridden")})
+
+
+@functools.cache
+def fpga_names() -> tuple[str, ...]:
+    """The FPGAs that ship with kernelviz."""
+    return tuple(sorted(path.stem for path in (files.bundled("data") / "fpgas").glob("*.toml")))
+
+
+def device(name: FPGALike | GPULike) -> FPGA | GPU:
+    """The FPGA or the GPU that `name` stands for."""
+    if isinstance(name, FPGA | GPU):
+        return name
+    if isinstance(name, Mapping) or _is_path(name):
+        document = name if isinstance(name, Mapping) else files.read_document(name, "device file")
+        entries = {simplified(key): value for key, value in document.items()}
+        is_fpga = entries.keys() & {"dsps", "memorybits", "mhz"} or _is_fpga_name(entries.get("base"))
+        return fpga(document) if is_fpga else hardware.gpu(document)
+    if _is_fpga_name(name):
+        return fpga(name)
+    try:
+        return hardware.gpu(name)
+    except KernelvizError:
+        raise unknown("device", name, fpga_names() + hardware.gpu_names()) from None
+
+
+def _is_path(name: object) -> bool:
+    return isinstance(name, os.PathLike) or (isinstance(name, str) and name.lower().endswith(".toml"))
+
+
+def _short_names() -> dict[str, str]:
+    """A10 and S10, as POPA's tables have them."""
+    return {name[0] + "".join(filter(str.isdigit, name)): name for name in fpga_names()}
+
+
+def _is_fpga_name(name: object) -> bool:
+    # The short names are left out: here, A10 could as well mean NVIDIA's GPU.
+    return simplified(name) in map(simplified, fpga_names())
+
+
+@functools.cache
+def _bundled(name: str) -> FPGA:
+    return fpga(files.bundled("data") / "fpgas" / f"{name}.toml")
+
+
+def _from_dict(document: Mapping[str, Any]) -> FPGA:
+    entries = {choice("FPGA figure", key, ["format", "base", *_FIGURES]): v for key, v in document.items()}
+    files.check_format(entries.pop("format", 1), "FPGA file")
+    sources = {
+        key: str(entry.get("source", "")) for key, entry in entries.items() if isinstance(entry, Mapping)
+    }
+    values = {key: entry.get("value") if key in sources else entry for key, entry in entries.items()}
+    if "base" in values:
+        base = _bundled(choice("FPGA", values.pop("base"), fpga_names()))
+        return dataclasses.replace(
+            base, **values, sources={**base.sources, **dict.fromkeys(values, ""), **sources}
+        )
+    if missing := [name for name in _FIGURES if name not in values]:
+        raise KernelvizError(
+            f'The FPGA file lacks {", ".join(missing)}. Add each, or start from a known FPGA: base = "Arria10".'
+        )
+    return FPGA(**values, sources=sources)

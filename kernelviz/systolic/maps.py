@@ -1,0 +1,51 @@
+"""The legal space-time maps of a specification, ranked."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+import pandas as pd
+
+from kernelviz.systolic import nodes
+from kernelviz.systolic.dependences import Dependence
+from kernelviz.systolic.spacetime import MAX_CELLS, SpaceTime
+from kernelviz.systolic.spec import Spec
+
+COLUMNS = ["space", "skew", "fold", "shape", "cycles", "utilisation", "ripple", "registers"]
+
+
+def legal_maps(spec: Spec, found: list[Dependence], pes: int, max_skew: int, strict: bool) -> pd.DataFrame:
+    """Fewest cycles first, then the shortest ripple, then the fewest registers."""
+    rows = []
+    for space in _spaces(spec, pes):
+        # Skew along a loop that carries nothing would only add cycles.
+        carrying = {loop for dependence in found for loop, _ in dependence.distance}
+        for skew in itertools.product(*(range(max_skew + 1 if loop in carrying else 1) for loop in space)):
+            # Tiles overlap where they can. Otherwise the array empties as seldom as is legal.
+            for fold in [None, *(loop for loop in spec.nest if loop not in (*space, spec.vector_loop))]:
+                mapped = dataclasses.replace(spec, space=space, skew=skew, fold=fold, preload=None)
+                spacetime = SpaceTime(mapped, found)
+                if not spacetime.violation(strict):
+                    shape = tuple(spec.extents[loop] for loop in space)
+                    busy = spec.points / (spacetime.cycles * spacetime.cells)
+                    registers = sum(spacetime.registers().values())
+                    rows.append(
+                        (space, skew, fold, shape, spacetime.cycles, busy, spacetime.ripple(), registers)
+                    )
+                    break
+                if not any(skew):
+                    break
+    rows.sort(key=lambda row: (row[4], row[6], row[7]))
+    table = pd.DataFrame(rows, columns=COLUMNS)
+    # As objects, so that no fold stays None and a row can be handed to space_time.
+    return table.assign(fold=pd.Series([row[2] for row in rows], dtype=object))
+
+
+def _spaces(spec: Spec, pes: int) -> Iterator[tuple[str, ...]]:
+    lanes = spec.extents[spec.vector_loop] if spec.vector_loop else 1
+    loops = [loop for loop, extent in spec.extents.items() if extent > 1 and loop != spec.vector_loop]
+    for space in itertools.chain(itertools.combinations(loops, 1), itertools.combinations(loops, 2)):
+        if nodes.volume(space, spec.extents) <= min(pes, MAX_CELLS // lanes):
+            yield space
