@@ -15,3 +15,58 @@ class PlainLru:
         if len(self.held) > self.lines:
             self.held.popitem(last=False)
         return missed
+
+
+class _PlainSm:
+    def __init__(self, queue, machine):
+        self.waiting = list(queue)
+        self.slots = [None] * machine.resident
+        self.l1 = PlainLru(machine.l1.lines)
+        self.turn = self.clock = 0
+        self.ran = []
+        self.done = False
+
+
+def plain_simulation(reads, queues, machine):
+    """One read at a time, always by the SM whose clock is earliest. Each block must read something.
+
+    At one tick, all SMs start their own blocks before any steals, and then all read.
+    """
+    sms = [_PlainSm(queue, machine) for queue in queues]
+    l2s = [PlainLru(machine.l2.lines) for _ in range(machine.l2.copies)]
+    l2_reads, steals, ends = [], [], {}
+
+    def begin(sm):
+        block = sm.waiting.pop(0)
+        sm.ran.append(block)
+        sm.slots[sm.turn] = block, reads.lines[reads.starts[block] : reads.starts[block + 1]].tolist()
+
+    while not all(sm.done for sm in sms):
+        now = min(sm.clock for sm in sms if not sm.done)
+        due = [(number, sm) for number, sm in enumerate(sms) if sm.clock == now and not sm.done]
+        for _, sm in due:
+            if sm.slots[sm.turn] is None and sm.waiting:
+                begin(sm)
+        for number, sm in due:
+            lengths = [len(other.waiting) for other in sms]
+            if sm.slots[sm.turn] is None and machine.steal and max(lengths):
+                victim = lengths.index(max(lengths))
+                count = max(1, int(max(lengths) - sum(lengths) / len(lengths)))
+                sm.waiting = sms[victim].waiting[-count:]
+                del sms[victim].waiting[-count:]
+                steals.append((number, victim, list(sm.waiting)))
+                begin(sm)
+        for number, sm in due:
+            if sm.slots[sm.turn] is not None:
+                block, lines = sm.slots[sm.turn]
+                line = lines.pop(0)
+                missed = sm.l1.misses(line)
+                if missed:
+                    l2_reads.append((now, number, line))
+                sm.clock += machine.miss_ticks if missed else machine.hit_ticks
+                if not lines:
+                    sm.slots[sm.turn], ends[block] = None, sm.clock
+            sm.turn = (sm.turn + 1) % machine.resident
+            sm.done = not any(sm.slots) and not any(other.waiting for other in (sms if machine.steal else [sm]))
+    dram_reads = sum(l2s[number % len(l2s)].misses(line) for _, number, line in sorted(l2_reads))
+    return {"l2": len(l2_reads), "dram": dram_reads, "steals": steals, "ran": [sm.ran for sm in sms], "ends": ends}

@@ -1,0 +1,144 @@
+"""The "best" policy: refine the others by distinct lines, simulate everything, and keep the least traffic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kernelviz.grid.orders import inverse, stable_order
+from kernelviz.locality.footprints import Ints, offsets
+from kernelviz.locality.halving import halve, line_keys
+from kernelviz.locality.machine import Machine
+from kernelviz.locality.policies import Queues, Sharing, curve, cut, group_sizes, shares, sm_of_each
+from kernelviz.locality.refining import between_neighbours, chained
+from kernelviz.locality.sharing import Nets, without_popular
+from kernelviz.locality.simulation import Progress
+
+if TYPE_CHECKING:
+    from kernelviz.locality.placement import Placement
+
+# Herding the long blocks onto a few SMs saves traffic and loses time. A refinement may lose this much.
+SLOWEST = 1.02
+# Placements this close in traffic are told apart by how many of its parts they lead in.
+_CLOSE = 1.02
+_SWAP_ROUNDS = 8
+
+
+def step(progress: Progress, start: float, end: float) -> Progress:
+    """The report for a piece of work that spans these shares of the whole."""
+    return lambda share, doing: progress(start + min(1.0, share) * (end - start), doing)
+
+
+def best_of(others: Sequence[Placement], progress: Progress) -> Placement:
+    """A placement whose `memory_us` is no more than that of any of `others`."""
+    leader = min(others, key=lambda placement: placement.traffic.memory_us)
+    field = [replace(leader, policy="best", method=f"{leader.policy}, which no refinement beat")]
+    field[0].__dict__["traffic"] = leader.traffic
+    for method, queues in _refinements(leader, others, progress):
+        progress(0.95, f"Simulating {method}")
+        trial = replace(leader, policy="best", method=method, _queues=queues)
+        traffic, known = trial.traffic, leader.traffic
+        if traffic.memory_us < known.memory_us and traffic.time_us <= SLOWEST * known.time_us:
+            field.append(trial)
+    least = min(placement.traffic.memory_us for placement in field)
+    close = [placement for placement in field if placement.traffic.memory_us <= _CLOSE * least]
+    if len(close) == 1:
+        return close[0]
+    records = np.min([_measures(other) for other in others], axis=0)
+    return min(close, key=lambda p: (np.count_nonzero(_measures(p) > records), p.traffic.memory_us))
+
+
+def _measures(placement: Placement) -> np.ndarray:
+    return np.array([placement.traffic.l2_accesses, placement.traffic.dram_bytes, placement.distinct_lines])
+
+
+def _refinements(
+    leader: Placement, others: Sequence[Placement], progress: Progress
+) -> Iterator[tuple[str, Queues]]:
+    sharing, machine = leader._sharing, leader._machine
+    reads, nets = sharing.reads, without_popular(sharing.nets)
+    if not nets.pins.nnz:
+        return
+    keys = line_keys(nets)
+    hilbert = None if reads.coordinates is None else curve(reads, "hilbert")
+    if machine.l1.lines:
+        yield _regions(nets, others, machine, keys, step(progress, 0, 0.7))
+        if hilbert is not None:
+            yield "a stretch of a Hilbert curve for each SM", _by_chiplet(hilbert, machine)
+    if leader.traffic.dram_bytes > 1.01 * _distinct_bytes(sharing, machine):
+        tiers = _wave_tiers(len(reads), machine)
+        waves = halve(nets, leader.order, tiers, keys, progress=step(progress, 0.7, 0.95))
+        yield f"{leader.policy}, cut into waves by distinct lines", _in_waves(waves, machine)
+        if hilbert is not None:
+            yield "waves along a Hilbert curve", _in_waves(hilbert, machine)
+
+
+def _distinct_bytes(sharing: Sharing, machine: Machine) -> int:
+    return int(np.count_nonzero(np.bincount(sharing.reads._packed))) * machine.l2.line_bytes
+
+
+def _regions(
+    nets: Nets, others: Sequence[Placement], machine: Machine, keys: Sequence[np.ndarray], progress: Progress
+) -> tuple[str, Queues]:
+    """For the L1: one compact region for each SM, run in compact groups, each next to the one before."""
+    count, sms = nets.pins.shape[0], machine.gpu.sms
+    sizes = group_sizes(count, sms, machine.resident).T
+    each_sm = _bounds(sizes.sum(axis=1))
+    in_turn = np.arange(sms).repeat(shares(count, sms))
+    even = [other for other in others if list(map(len, other._queues)) == shares(count, sms).tolist()]
+    start = min(even, key=lambda other: other.distinct_lines)
+    halved = halve(nets, np.concatenate(start._queues), [each_sm], keys, progress=step(progress, 0, 0.35))
+    parts = [sm_of_each(start._queues), in_turn[inverse(halved)]]
+    part = between_neighbours(nets, min(parts, key=nets.distinct), _SWAP_ROUNDS, step(progress, 0.35, 0.6))
+    order = stable_order(part, sms)
+    if sizes.shape[1] > 1:
+        order = halve(
+            nets, order, [each_sm, _bounds(sizes)], keys, settled=1, progress=step(progress, 0.6, 1)
+        )
+        order = chained(nets, order, sizes)
+    return f"{start.policy}, refined by distinct lines", _by_chiplet(order, machine)
+
+
+def _by_chiplet(order: Ints, machine: Machine) -> Queues:
+    """One stretch of `order` for each SM, with neighbouring stretches behind the same L2."""
+    sms = machine.gpu.sms
+    stretches = cut(order, shares(len(order), sms))
+    return [
+        stretches[place] for place in inverse(np.argsort(np.arange(sms) % machine.l2.copies, kind="stable"))
+    ]
+
+
+def _chiplet_sizes(count: int, machine: Machine) -> list[Ints]:
+    """For each L2, its waves by its SMs."""
+    sizes = group_sizes(count, machine.gpu.sms, machine.resident)
+    return [sizes[:, chiplet :: machine.l2.copies] for chiplet in range(machine.l2.copies)]
+
+
+def _wave_tiers(count: int, machine: Machine) -> list[Ints]:
+    sizes = _chiplet_sizes(count, machine)
+    tiers = [
+        _bounds(np.array([chiplet.sum() for chiplet in sizes])),
+        _bounds(np.concatenate([chiplet.sum(axis=1) for chiplet in sizes])),
+    ]
+    if machine.l1.lines and machine.resident > 1:
+        tiers.append(_bounds(np.concatenate([chiplet.ravel() for chiplet in sizes])))
+    return tiers
+
+
+def _in_waves(order: Ints, machine: Machine) -> Queues:
+    """For the L2: one stretch of `order` for each chiplet, dealt to its SMs wave by wave."""
+    sms, copies = machine.gpu.sms, machine.l2.copies
+    sm_of = np.concatenate(
+        [
+            np.tile(np.arange(chiplet, sms, copies), len(sizes)).repeat(sizes.ravel())
+            for chiplet, sizes in enumerate(_chiplet_sizes(len(order), machine))
+        ]
+    )
+    return cut(order[stable_order(sm_of, sms)], shares(len(order), sms))
+
+
+def _bounds(sizes: Ints) -> Ints:
+    return np.unique(offsets(sizes.ravel()))

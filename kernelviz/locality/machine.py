@@ -1,0 +1,54 @@
+"""A GPU as one kernel finds it: how many blocks are resident, the caches, and what a read costs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernelviz.cache import Cache, l1_cache, l2_cache
+from kernelviz.errors import flag, whole_number
+from kernelviz.hardware import GPU
+from kernelviz.locality.footprints import Footprints
+
+# Clocks count whole ticks, so that ties between SMs do not hang on rounding.
+TICKS_PER_CYCLE = 16
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The caches count the footprints' lines. Each `ticks` figure is the time for one such line."""
+
+    gpu: GPU
+    resident: int
+    steal: bool
+    l1: Cache
+    l2: Cache
+    hit_ticks: int
+    miss_ticks: int
+    dram_ticks: float
+
+
+def machine_for(reads: Footprints, gpu: GPU, resident: int | None = None, steal: bool = True) -> Machine:
+    """`resident` defaults to as many blocks as an SM's warps and shared memory allow."""
+    if resident is None:
+        warps = -(-reads.threads // gpu.warp_size)
+        by_shared = gpu.shared_bytes_per_sm // max(1, reads.shared_bytes + gpu.shared_bytes_reserved)
+        resident = max(1, min(gpu.blocks_per_sm, gpu.warps_per_sm // warps, by_shared))
+    resident = whole_number("resident", resident, most=256)
+    line = reads.line_bytes or gpu.line_bytes
+    l1, l2 = l1_cache(gpu), l2_cache(gpu)
+    l1_bytes = 0 if reads.bypass_l1 else max(0, l1.capacity_bytes - resident * reads.shared_bytes)
+
+    rate = gpu.tensor_flops(reads.tensor_dtype) if reads.tensor_dtype else 2 * gpu.fma_per_clock
+    hit_cycles = max(reads.flops / rate, line / gpu.shared_bytes_per_clock)
+    miss_cycles = max(hit_cycles, line * gpu.sms / gpu.l2_bytes_per_clock)
+    dram_bytes_per_cycle = gpu.dram_tb_s * gpu.dram_efficiency * 1000 / gpu.clock_ghz
+    return Machine(
+        gpu=gpu,
+        resident=resident,
+        steal=flag("steal", steal),
+        l1=Cache(l1_bytes, line, l1.copies),
+        l2=Cache(l2.capacity_bytes, line, l2.copies),
+        hit_ticks=max(1, round(hit_cycles * TICKS_PER_CYCLE)),
+        miss_ticks=max(1, round(miss_cycles * TICKS_PER_CYCLE)),
+        dram_ticks=line / dram_bytes_per_cycle * TICKS_PER_CYCLE,
+    )

@@ -1,0 +1,261 @@
+"""Placing blocks on SMs, and all that can be asked of a placement."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelviz import files, hardware
+from kernelviz.errors import choice, whole_number
+from kernelviz.hardware import GPU, GPULike
+from kernelviz.locality import export, pictures
+from kernelviz.locality.best import best_of, step
+from kernelviz.locality.footprints import Footprints, Ints, Reads, as_footprints
+from kernelviz.locality.machine import Machine, machine_for
+from kernelviz.locality.policies import (
+    POLICIES,
+    Queues,
+    Sharing,
+    cut,
+    policies_for,
+    queues_for,
+    sm_of_each,
+)
+from kernelviz.locality.simulation import Progress, Traffic, quiet, simulate
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from kernelviz.charts import Heatmap, Network
+
+_ALIASES = {
+    "rr": "round_robin",
+    "spanning_tree": "mst",
+    "bisection": "bisect",
+    "recursive_bisection": "bisect",
+}
+# A placement needs pinning if it moves this much more traffic once its blocks land on any SM.
+PINNING_GAIN = 1.02
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """A queue of blocks for every SM. `place` makes one. `method` says how "best" came by its queues."""
+
+    policy: str
+    method: str
+    _queues: Queues = field(repr=False)
+    _sharing: Sharing = field(repr=False)
+    _machine: Machine = field(repr=False)
+
+    def __repr__(self) -> str:
+        return f"<Placement of {len(self.reads):,} blocks on {self.gpu.sms} SMs by {self.policy}>"
+
+    @property
+    def reads(self) -> Footprints:
+        return self._sharing.reads
+
+    @property
+    def gpu(self) -> GPU:
+        return self._machine.gpu
+
+    @property
+    def resident(self) -> int:
+        """How many blocks an SM runs at once."""
+        return self._machine.resident
+
+    @cached_property
+    def blocks(self) -> list[list[int]]:
+        """For each SM, its blocks in the order that it starts them, before any steal."""
+        return [queue.tolist() for queue in self._queues]
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        """The simulation of this placement, which runs when first asked for."""
+        return simulate(self.reads, self._queues, self._machine)
+
+    @cached_property
+    def distinct_lines(self) -> int:
+        """The distinct lines of each SM's queue, added up: the L2 accesses if no L1 ever evicted a line."""
+        nets, line = self._sharing.nets, self._machine.l1.line_bytes
+        private = len(self.reads.lines) - round(float(nets.readers @ nets.weights.astype(float)))
+        return (private + round(nets.distinct(sm_of_each(self._queues)))) * line // self.gpu.line_bytes
+
+    @property
+    def table(self) -> NDArray[np.int32]:
+        """`blocks` as an array with a row for each SM, filled out with -1: a persistent kernel's table."""
+        table = np.full((len(self._queues), max(map(len, self._queues))), -1, np.int32)
+        for row, queue in zip(table, self._queues, strict=True):
+            row[: len(queue)] = queue
+        return table
+
+    @property
+    def order(self) -> Ints:
+        """The remap: launched block `i` does the work of block `order[i]`."""
+        by_turn = self.table.T.ravel()
+        return by_turn[by_turn >= 0].astype(np.int64)
+
+    @cached_property
+    def needs(self) -> Literal["nothing", "remap", "pinning"]:
+        """What a real kernel must do to get this placement's traffic.
+
+        "remap" means that looking up `order[blockIdx]` is enough. "pinning" means that blocks must also run
+        on the SMs given, which takes a persistent kernel. The test is to simulate the remap alone.
+        """
+        order, machine = self.order, self._machine
+        sms = self.gpu.sms
+        if all(
+            np.array_equal(queue, np.arange(sm, len(order), sms)) for sm, queue in enumerate(self._queues)
+        ):
+            return "nothing"
+        if self.policy in ("grouped", "morton"):
+            return "remap"
+        # Hardware deals blocks to chiplets in turn, but within one to whichever SM is free.
+        rounds = -(-len(order) // sms)
+        chiplet = np.arange(sms) % machine.l2.copies
+        drawn = np.argsort(chiplet + np.random.default_rng(0).random((rounds, sms)), axis=1)
+        lands_on = drawn[:, chiplet.argsort(kind="stable").argsort()].ravel()[: len(order)]
+        queues = cut(order[lands_on.argsort(kind="stable")], np.bincount(lands_on, minlength=sms))
+        unpinned = simulate(self.reads, queues, machine)
+        return "pinning" if unpinned.memory_us > PINNING_GAIN * self.traffic.memory_us else "remap"
+
+    def header(self, name: str = "placement") -> str:
+        """A C, CUDA and HIP header with the remap and the queues, whose identifiers start with `name`."""
+        return export.header(self, name)
+
+    def sharing_matrix(self, placed: bool = True) -> Heatmap:
+        """The lines that blocks share, with the blocks SM by SM, or by their own numbers if not `placed`."""
+        return pictures.sharing_matrix(self._sharing, self._queues if placed else None)
+
+    def network(self) -> Network:
+        """The locality graph, coloured by SM. Where it is large, a node stands for several blocks."""
+        return pictures.network(self._sharing, self._queues)
+
+    def figure(self) -> Any:
+        """The SM timeline, as a Plotly figure."""
+        return self.traffic.timeline.figure()
+
+    def save(self, path: files.PathLike, **options: Any) -> Path:
+        """Write `header` to a .h, .cuh or .hpp file, `table` to a .npy file, or else the SM timeline."""
+        return export.save(self, path, **options)
+
+
+class Placer:
+    """Places one kernel's blocks on one machine, and keeps each policy's result for the next who asks."""
+
+    def __init__(self, sharing: Sharing, machine: Machine, group: int = 8) -> None:
+        self.sharing, self.machine, self.group = sharing, machine, whole_number("group", group)
+        self.placed: dict[str, Placement] = {}
+
+    def place(self, policy: object, progress: Progress = quiet) -> Placement:
+        name = choice("policy", policy, POLICIES, _ALIASES)
+        if name in self.placed:
+            return self.placed[name]
+        if name == "best":
+            others = self.simulated(policies_for(self.sharing.reads)[:-1], step(progress, 0, 0.5))
+            placement = best_of(others, step(progress, 0.5, 1))
+        else:
+            queues = queues_for(name, self.sharing, self.machine, self.group, progress)
+            placement = Placement(name, name, queues, self.sharing, self.machine)
+        self.placed[name] = placement
+        return placement
+
+    def simulated(self, policies: Iterable[str], progress: Progress = quiet) -> list[Placement]:
+        """These policies' placements, with their simulations done."""
+        names, placements = list(policies), []
+        for done, name in enumerate(names):
+            placement = self.place(name, step(progress, done / len(names), (done + 1) / len(names)))
+            progress((done + 0.9) / len(names), f"Simulating {placement.policy}")
+            _ = placement.traffic
+            placements.append(placement)
+        return placements
+
+    def compared(self, policies: Iterable[str], progress: Progress = quiet) -> pd.DataFrame:
+        import pandas as pd
+
+        placements = self.simulated(policies, progress)
+        baseline = self.place("round_robin").traffic
+        rows = [
+            {
+                "policy": placement.policy,
+                **{name: getattr(placement.traffic, name) for name in _FIGURES},
+                "steals": len(placement.traffic.steals),
+                "l2_ratio": _ratio(placement.traffic.l2_accesses, baseline.l2_accesses),
+                "dram_ratio": _ratio(placement.traffic.dram_bytes, baseline.dram_bytes),
+                "time_ratio": _ratio(placement.traffic.time_us, baseline.time_us),
+            }
+            for placement in placements
+        ]
+        return pd.DataFrame(rows, columns=_COLUMNS).set_index("policy")
+
+
+_FIGURES = ("l1_hit_rate", "l2_accesses", "dram_bytes", "memory_us", "time_us")
+_COLUMNS = ["policy", *_FIGURES, "steals", "l2_ratio", "dram_ratio", "time_ratio"]
+
+
+def _ratio(figure: float, baseline: float) -> float:
+    return figure / baseline if baseline else 1.0
+
+
+def _placer(reads: Reads, gpu: GPULike, resident: int | None, steal: bool, group: int) -> Placer:
+    footprints = as_footprints(reads)
+    return Placer(Sharing(footprints), machine_for(footprints, hardware.gpu(gpu), resident, steal), group)
+
+
+def place(
+    reads: Reads,
+    gpu: GPULike,
+    policy: str = "best",
+    *,
+    resident: int | None = None,
+    steal: bool = True,
+    group: int = 8,
+) -> Placement:
+    """Give every block to one SM.
+
+    `reads` is `Footprints`, or a sparse matrix of blocks by cache lines. `policy` is one of `POLICIES`.
+    `resident` is how many blocks an SM runs at once, by default as many as fit. With `steal`, idle SMs take
+    waiting blocks in the simulation. `group` is the height of the "grouped" order's bands. For other cache
+    sizes, pass a GPU such as `kv.gpu("A100", l1_bytes=32768)`.
+
+    Raises `KernelvizError` for an unknown policy, and for "grouped" or "morton" if the blocks form no grid.
+
+    >>> import kernelviz as kv
+    >>> reads = [[1, 0], [0, 1], [0, 1], [1, 0]]
+    >>> sorted(place(reads, kv.gpu("A100", sms=2), policy="kway").blocks)
+    [[0, 3], [1, 2]]
+    """
+    return _placer(reads, gpu, resident, steal, group).place(policy)
+
+
+def compare(
+    reads: Reads,
+    gpu: GPULike,
+    policies: Iterable[str] | None = None,
+    *,
+    resident: int | None = None,
+    steal: bool = True,
+    group: int = 8,
+) -> pd.DataFrame:
+    """A row of simulated figures for each policy, by default all that apply. The ratios are to round-robin.
+
+    The other arguments and the errors are those of `place`.
+
+    >>> import kernelviz as kv
+    >>> table = compare(kv.locality.stencil((512, 512)), "A100", ["round_robin", "kway"])
+    >>> bool(table.loc["kway", "l2_ratio"] < 0.6)
+    True
+    """
+    placer = _placer(reads, gpu, resident, steal, group)
+    if policies is None:
+        policies = policies_for(placer.sharing.reads)
+    several = isinstance(policies, Iterable) and not isinstance(policies, str)
+    return placer.compared(
+        [choice("policy", name, POLICIES, _ALIASES) for name in (policies if several else [policies])]
+    )

@@ -1,0 +1,112 @@
+"""The plain policies and PAVER's. Each gives a queue of blocks for every SM."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kernelviz.errors import KernelvizError
+from kernelviz.grid import orders
+from kernelviz.locality.footprints import Footprints, Ints, offsets
+from kernelviz.locality.machine import Machine
+from kernelviz.locality.partition import partition, tree_order
+from kernelviz.locality.sharing import Graph, Nets, graph_of, shared_nets
+from kernelviz.locality.simulation import Progress, quiet
+
+Queues = list[Ints]
+
+POLICIES = ("round_robin", "pairs", "grouped", "morton", "mst", "kway", "bisect", "best")
+NEED_COORDINATES = ("grouped", "morton")
+
+
+@dataclass(frozen=True, eq=False)
+class Sharing:
+    """Footprints with their nets and graph, which are made once for all policies."""
+
+    reads: Footprints
+
+    @cached_property
+    def nets(self) -> Nets:
+        return shared_nets(self.reads)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return graph_of(self.nets)
+
+
+def policies_for(reads: Footprints) -> tuple[str, ...]:
+    """The policies that can place these blocks."""
+    return tuple(name for name in POLICIES if reads.coordinates is not None or name not in NEED_COORDINATES)
+
+
+def queues_for(
+    policy: str, sharing: Sharing, machine: Machine, group: int, progress: Progress = quiet
+) -> Queues:
+    """The queues of any policy but "best"."""
+    reads, sms = sharing.reads, machine.gpu.sms
+    if policy not in policies_for(reads):
+        raise KernelvizError(
+            f"The {policy} order needs blocks that form a grid. Give its shape, as in "
+            "kv.locality.from_matrix(reads, shape=(rows, columns)), or use another policy."
+        )
+    if policy == "round_robin":
+        return dealt(np.arange(len(reads)), sms, 1)
+    if policy == "pairs":
+        sm_of = np.arange(len(reads)) // 2 % sms
+        return cut(orders.stable_order(sm_of, sms), np.bincount(sm_of, minlength=sms))
+    if policy in NEED_COORDINATES:
+        return dealt(curve(reads, policy, group), sms, 1)
+    progress(0.0, "Building the locality graph")
+    matrix = sharing.graph.matrix
+    if policy == "mst":
+        return dealt(tree_order(matrix), sms, machine.resident)
+    if policy == "kway":
+        sizes = shares(len(reads), sms)
+        return cut(tree_order(matrix, partition(matrix, sizes, recursive=False, progress=progress)), sizes)
+    # METIS cannot halve down to single blocks, and two blocks have no order to find.
+    sizes = group_sizes(len(reads), sms, max(2, machine.resident)).ravel()
+    part = partition(matrix, sizes, recursive=True, progress=progress)
+    return dealt(orders.stable_order(part, len(sizes)), sms, machine.resident)
+
+
+def curve(reads: Footprints, name: str, group: int = 8) -> Ints:
+    """The blocks in the "grouped", "morton" or "hilbert" order of their grid, which may have holes."""
+    assert reads.coordinates is not None
+    rows, columns = (reads.coordinates.max(axis=0) + 1).tolist()
+    block_at = np.full((rows, columns), -1)
+    block_at[tuple(reads.coordinates.T)] = np.arange(len(reads))
+    walk = orders.grouped(rows, columns, group) if name == "grouped" else getattr(orders, name)(rows, columns)
+    order: Ints = block_at[walk]
+    return order[order >= 0]
+
+
+def shares(count: int, sms: int) -> Ints:
+    """How many blocks each SM gets: as near equal as can be."""
+    return count // sms + (np.arange(sms) < count % sms)
+
+
+def group_sizes(count: int, sms: int, group: int) -> Ints:
+    """Waves by SMs: `group` blocks at a time, with the last wave shared out evenly."""
+    each = shares(count, sms)
+    return np.clip(each - np.arange(0, each[0], group)[:, None], 0, group)
+
+
+def dealt(order: Ints, sms: int, group: int) -> Queues:
+    """`order` handed to the SMs in turn, `group` blocks at a time."""
+    sizes = group_sizes(len(order), sms, group)
+    sm_of = np.tile(np.arange(sms), len(sizes)).repeat(sizes.ravel())
+    return cut(order[orders.stable_order(sm_of, sms)], sizes.sum(axis=0))
+
+
+def sm_of_each(queues: Queues) -> Ints:
+    """The SM that each block is queued on."""
+    return np.arange(len(queues)).repeat([len(queue) for queue in queues])[
+        orders.inverse(np.concatenate(queues))
+    ]
+
+
+def cut(order: Ints, sizes: Ints) -> Queues:
+    """`order` in consecutive stretches of these sizes."""
+    return np.split(order, offsets(sizes)[1:-1])

@@ -1,0 +1,186 @@
+"""A placement run in time: every SM with its L1, steals between them, and the L2 and DRAM behind them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from kernelviz.locality.footprints import Footprints, Ints
+from kernelviz.locality.machine import TICKS_PER_CYCLE, Machine
+from kernelviz.locality.sm import SM
+
+if TYPE_CHECKING:
+    from kernelviz.timeline import Timeline
+
+Progress = Callable[[float, str], None]
+
+# Bursts shorter than this many DRAM latencies are evened out by the reads in flight.
+WINDOW_LATENCIES = 8
+_MAX_WINDOWS = 100_000
+_MAX_ARROWS = 12
+
+
+def quiet(share: float, doing: str) -> None:
+    """The progress report that tells nobody."""
+
+
+class Steal(NamedTuple):
+    """At `time_us`, SM `thief` took `blocks` from the tail of SM `victim`'s queue."""
+
+    time_us: float
+    thief: int
+    victim: int
+    blocks: list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Traffic:
+    """The simulated reads of one placement, from cold caches.
+
+    `reads` and `l2_accesses` count lines of the GPU. `memory_us` is the time to move `l2_bytes` and then
+    `dram_bytes` at the GPU's full rates: the one figure for traffic that `"best"` minimises. `ran[sm]` lists
+    the blocks that an SM ran, steals included.
+    """
+
+    l1_hit_rate: float
+    reads: int
+    l2_accesses: int
+    l2_bytes: int
+    dram_bytes: int
+    memory_us: float
+    time_us: float
+    steals: Sequence[Steal] = field(repr=False)
+    ran: Sequence[Ints] = field(repr=False)
+    _spans: dict[str, np.ndarray] = field(repr=False)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        """A lane for each SM and a span for each block, in microseconds. Stolen blocks are of kind "steal"."""
+        import pandas as pd
+
+        from kernelviz.timeline import Arrow, Timeline
+
+        lanes = tuple(f"SM {sm}" for sm in range(len(self.ran)))
+        blocks = np.concatenate(self.ran)
+        victim = np.full(len(blocks), -1)
+        for steal in self.steals:
+            victim[steal.blocks] = steal.victim
+        victim = victim[blocks]
+        spans = pd.DataFrame(
+            {
+                "lane": pd.Categorical.from_codes(
+                    np.arange(len(lanes)).repeat(list(map(len, self.ran))), lanes
+                ),
+                "label": [f"block {block}" for block in blocks.tolist()],
+                "kind": np.where(victim < 0, "load", "steal"),
+                "block": blocks,
+                **self._spans,
+                "stolen from": np.array([*lanes, ""])[victim],
+            }
+        )
+        largest = sorted(self.steals, key=lambda steal: -len(steal.blocks))[:_MAX_ARROWS]
+        arrows = tuple(Arrow(lanes[s.victim], s.time_us, lanes[s.thief], s.time_us) for s in largest)
+        return Timeline(spans, unit="µs", lanes=lanes, arrows=arrows)
+
+
+def simulate(
+    reads: Footprints, queues: Sequence[Ints], machine: Machine, progress: Progress = quiet
+) -> Traffic:
+    """Run `queues[sm]` on each SM."""
+    sms = []
+    for queue in queues:
+        progress(len(sms) / len(queues), "Simulating the SMs")
+        sms.append(SM(reads, machine, queue))
+    steals = _steal(sms, progress) if machine.steal else []
+    for sm in sms:
+        sm.catch_up()
+    copies = machine.l2.copies
+    dram_times = np.concatenate(
+        [_l2_misses(sms[copy::copies], machine) for copy in range(min(copies, len(sms)))]
+    )
+    end = max(int(sm.end.max(initial=0)) for sm in sms)
+    to_us = _wall_clock(dram_times, end, machine)
+
+    gpu, line = machine.gpu, machine.l1.line_bytes
+    ran = [sm.queue for sm in sms]
+    blocks = np.concatenate(ran)
+    misses = np.bincount(np.concatenate([sm.miss_block for sm in sms]), minlength=len(reads))
+    l2_bytes = int(misses.sum()) * line
+    memory_cycles = l2_bytes / gpu.l2_bytes_per_clock + len(dram_times) * machine.dram_ticks / TICKS_PER_CYCLE
+    steal_times = to_us(np.array([time for time, *_ in steals])).tolist()
+    spans = {
+        "start": to_us(np.concatenate([sm.start for sm in sms])),
+        "end": to_us(np.concatenate([sm.end for sm in sms])),
+        "slot": np.concatenate([sm.first_turn for sm in sms]) % machine.resident,
+        "lines": reads.sizes[blocks],
+        "L1 misses": misses[blocks],
+    }
+    return Traffic(
+        l1_hit_rate=1 - int(misses.sum()) / len(reads.lines) if len(reads.lines) else 0.0,
+        reads=-(-len(reads.lines) * line // gpu.line_bytes),
+        l2_accesses=-(-l2_bytes // gpu.line_bytes),
+        l2_bytes=l2_bytes,
+        dram_bytes=len(dram_times) * line,
+        memory_us=memory_cycles / gpu.clock_ghz / 1000,
+        time_us=float(spans["end"].max()),
+        steals=[Steal(time, *steal[1:]) for time, steal in zip(steal_times, steals, strict=True)],
+        ran=ran,
+        _spans=spans,
+    )
+
+
+def _steal(sms: Sequence[SM], progress: Progress) -> list[tuple[int, int, int, list[int]]]:
+    """PAVER's rule: an idle SM takes (longest queue - mean queue) blocks from the tail of the longest."""
+    steals = []
+    idle = np.array([sm.idle_time for sm in sms])
+    # Only a block that has not started can be stolen, so the blocks to watch grow fewer.
+    owner = np.arange(len(sms)).repeat([len(sm.queue) for sm in sms])
+    start = np.concatenate([sm.start for sm in sms])
+    while True:
+        thief = int(idle.argmin())
+        now = int(idle[thief])
+        waits = start > now
+        owner, start = owner[waits], start[waits]
+        if not len(owner):
+            return steals
+        progress(1.0, f"Stealing among {len(owner):,} waiting blocks")
+        waiting = np.bincount(owner, minlength=len(sms))
+        victim = int(waiting.argmax())
+        count = max(1, int(waiting[victim]) - -(-len(owner) // len(sms)))
+        blocks = sms[victim].give_up(count)
+        sms[thief].take(blocks)
+        steals.append((now, thief, victim, blocks.tolist()))
+        idle[thief], idle[victim] = sms[thief].idle_time, sms[victim].idle_time
+        moved = np.flatnonzero(owner == victim)[-count:]
+        owner[moved], start[moved] = thief, sms[thief].start[-count:]
+
+
+def _l2_misses(sms: Sequence[SM], machine: Machine) -> Ints:
+    """When the L2 behind these SMs misses. Reads at the same tick arrive in the order of the SMs."""
+    times = np.concatenate([sm.miss_time for sm in sms])
+    lines = np.concatenate([sm.miss_line for sm in sms])
+    never = np.iinfo(np.int64).max
+    first = np.full(int(lines.max(initial=0)) + 1, never)
+    np.minimum.at(first, lines, times)
+    first = first[first < never]
+    if len(first) <= machine.l2.lines:
+        return first
+    order = times.argsort(kind="stable")
+    return times[order[machine.l2.misses(lines[order])]]
+
+
+def _wall_clock(dram_times: Ints, end: int, machine: Machine) -> Callable[[np.ndarray], np.ndarray]:
+    """From the SMs' ticks to microseconds. A window that asks too much of DRAM slows every SM alike."""
+    gpu = machine.gpu
+    window = max(
+        WINDOW_LATENCIES * gpu.dram_latency * TICKS_PER_CYCLE, machine.miss_ticks, end // _MAX_WINDOWS
+    )
+    edges = np.append(np.arange(0, max(end, 1), window), max(end, 1))
+    demand = np.bincount(dram_times // window, minlength=len(edges) - 1) * machine.dram_ticks
+    ticks = np.append(0, np.maximum(np.diff(edges), demand).cumsum())
+    wall = gpu.launch_us + (gpu.dram_latency + ticks / TICKS_PER_CYCLE) / gpu.clock_ghz / 1000
+    return lambda times: np.interp(times, edges, wall)

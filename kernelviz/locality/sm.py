@@ -1,0 +1,99 @@
+"""One SM working through its queue: the resident blocks take turns to read one line through the L1."""
+
+from __future__ import annotations
+
+import heapq
+
+import numpy as np
+
+from kernelviz.locality.footprints import Footprints, Ints, offsets, runs
+from kernelviz.locality.machine import Machine
+
+_NONE = np.zeros(0, np.int64)
+
+
+class SM:
+    """Turn `t` belongs to slot `t % resident`. The order of turns follows from the queue alone.
+
+    The queue changes only at its tail, so what was simulated before the turn of the change stays right.
+    `start` and `end` are each block's times. The `miss_` arrays have one entry for each L1 miss.
+    """
+
+    def __init__(self, reads: Footprints, machine: Machine, queue: Ints) -> None:
+        self._reads, self._machine = reads, machine
+        self.queue = queue
+        self.start = self.end = self.first_turn = _NONE
+        self.miss_turn = self.miss_time = self.miss_line = self.miss_block = _NONE
+        # The first turn at which a slot is free with the queue empty, and the time of that turn.
+        self.idle_turn = self.idle_time = 0
+        self._stale = True
+        self.catch_up()
+
+    def give_up(self, count: int) -> Ints:
+        """Remove the last `count` blocks, which have not started."""
+        self.idle_turn, self.idle_time = int(self.first_turn[-count]), int(self.start[-count])
+        self.queue, taken = self.queue[:-count], self.queue[-count:]
+        self.start, self.end, self.first_turn = (
+            self.start[:-count],
+            self.end[:-count],
+            self.first_turn[:-count],
+        )
+        self._stale = True
+        return taken
+
+    def take(self, blocks: Ints) -> None:
+        """Add blocks, the first of which starts at `idle_time`."""
+        self.queue = np.concatenate([self.queue, blocks])
+        self._stale = True
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Simulate from `idle_turn` to the end of the queue, if the queue has changed."""
+        if not self._stale:
+            return
+        self._stale = False
+        machine, since = self._machine, self.idle_turn
+        sizes = self._reads.sizes[self.queue]
+        free = list(range(machine.resident))
+        first = [heapq.heapreplace(free, free[0] + turns) for turns in (sizes * machine.resident).tolist()]
+        self.first_turn = np.array(first, np.int64)
+        end_turn = self.first_turn + np.maximum(0, (sizes - 1) * machine.resident + 1)
+
+        # As many misses as the L1 has lines flush it, so replaying those brings it to its exact state.
+        kept = int(self.miss_turn.searchsorted(since))
+        warm_from = since
+        if machine.l1.lines:
+            warm_from = int(self.miss_turn[kept - machine.l1.lines]) if kept > machine.l1.lines else 0
+        turns, lines, blocks = self._interleaved(sizes, warm_from)
+        new = slice(turns.searchsorted(since), None)
+        missed = machine.l1.misses(lines)[new]
+        turns, lines, blocks = turns[new], lines[new], blocks[new]
+        clock = self.idle_time + offsets(
+            machine.hit_ticks + missed * (machine.miss_ticks - machine.hit_ticks)
+        )
+
+        misses = missed.nonzero()[0]
+        self.miss_turn = np.concatenate([self.miss_turn[:kept], turns[misses]])
+        self.miss_time = np.concatenate([self.miss_time[:kept], clock[misses]])
+        self.miss_line = np.concatenate([self.miss_line[:kept], lines[misses]], dtype=np.int32)
+        self.miss_block = np.concatenate([self.miss_block[:kept], blocks[misses]], dtype=np.int32)
+        start, end = clock[turns.searchsorted(self.first_turn)], clock[turns.searchsorted(end_turn)]
+        known = len(self.start)
+        np.copyto(start[:known], self.start, where=self.first_turn[:known] < since)
+        np.copyto(end[:known], self.end, where=end_turn[:known] < since)
+        self.start, self.end = start, end
+        self.idle_turn, self.idle_time = free[0], int(clock[turns.searchsorted(free[0])])
+
+    def _interleaved(self, sizes: Ints, since: int) -> tuple[Ints, np.ndarray, Ints]:
+        """The turn, line and block of each read from turn `since` on, in the order of turns."""
+        resident = self._machine.resident
+        done = np.minimum(sizes, np.maximum(0, -((self.first_turn - since) // resident)))
+        counts = sizes - done
+        first_read = self._reads.starts[self.queue]
+        places = runs(first_read + done, counts)
+        turns = places * resident + (self.first_turn - first_read * resident).repeat(counts)
+        # Sorting values is several times faster than an argsort, so each turn carries its read's number.
+        bits = len(turns).bit_length()
+        packed = np.sort(turns << bits | np.arange(len(turns)))
+        order = packed & (1 << bits) - 1
+        return packed >> bits, self._reads._packed[places[order]], self.queue.repeat(counts)[order]
