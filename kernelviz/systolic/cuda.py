@@ -133,8 +133,9 @@ def run(spec: Spec, inputs: Mapping[str, np.ndarray], dtype: np.dtype) -> dict[s
     return outputs
 
 
-def trace(spec: Spec, inputs: Mapping[str, np.ndarray], dtype: np.dtype, gpu: GPULike) -> Trace:
+def trace(spec: Spec, inputs: Mapping[str, np.ndarray], dtype: np.dtype, gpu: GPULike, blocks: int) -> Trace:
     """The trace of the kernel, with its warp timeline."""
     launch = CudaEmitter(spec, dtype).launch()
     args = (*inputs.values(), *arrays.blank_outputs(spec, dtype).values())
-    return _kernel(launch).trace(launch.grid, launch.block, args, shared_mem=launch.shared_bytes, gpu=gpu)
+    grid = min(launch.grid, blocks)
+    return _kernel(launch).trace(grid, launch.block, args, shared_mem=launch.shared_bytes, gpu=gpu)

@@ -100,9 +100,7 @@ def _check_boundary(name: str, use: Use, guard: Guard, extents: Extents) -> None
     moving = max(1, sum(extents[loop] > 1 for loop in loops))
     reach = min(8, max(1, int(_BOUNDARY_SAMPLES ** (1 / moving) / 2)))
     pinned = indexing.pins(guard, extents)
-    samples = {
-        loop: [pinned[loop]] if loop in pinned else _ends(extents[loop], reach) for loop in loops
-    }  # fmt: skip
+    samples = {loop: [pinned[loop]] if loop in pinned else _ends(extents[loop], reach) for loop in loops}
     point = indexing.grid(samples)
     outside = np.zeros([len(values) for values in samples.values()], bool)
     for index, offset in use.shifts:

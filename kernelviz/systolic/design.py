@@ -14,7 +14,7 @@ import pandas as pd
 from kernelviz.charts import Network
 from kernelviz.errors import KernelvizError, choice, flag, unknown, whole_number
 from kernelviz.hardware import GPU, GPULike
-from kernelviz.systolic import arrays, c, cuda, devices, estimate, maps, nodes, pictures
+from kernelviz.systolic import arrays, c, cuda, devices, estimate, maps, nodes, pictures, stored
 from kernelviz.systolic.dependences import Dependence, dependences
 from kernelviz.systolic.estimate import Estimate
 from kernelviz.systolic.spacetime import SpaceTime
@@ -227,9 +227,22 @@ class Design(Spec):
         """As `run`, through `kv.cuda_kernel`."""
         return arrays.result(cuda.run(self._sound(), *arrays.bind(self, inputs, named)))
 
-    def trace_cuda(self, *inputs: Any, gpu: GPULike = "A100") -> Trace:
-        """The CUDA kernel's trace, whose `warps` is its timeline. With no inputs, it runs on random ones."""
-        return cuda.trace(self._sound(), *arrays.bind(self, inputs or self.sample_inputs(), {}), gpu)
+    def trace_cuda(self, *inputs: Any, gpu: GPULike = "A100", blocks: int | None = None) -> Trace:
+        """The CUDA kernel's trace, whose `warps` is its timeline.
+
+        With no inputs it runs on random ones, and with `blocks` only the first so many run.
+        """
+        most = cuda.MAX_INT if blocks is None else whole_number("blocks", blocks)
+        return cuda.trace(self._sound(), *arrays.bind(self, inputs or self.sample_inputs(), {}), gpu, most)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The design as data that JSON can hold."""
+        return stored.to_dict(self)
+
+    @classmethod
+    def from_dict(cls, document: Mapping[str, Any]) -> Design:
+        """The design that `to_dict` gave."""
+        return cls(**stored.fields_from(document))
 
     def _sound(self) -> Design:
         """The design, once its dependences are checked. Vector code needs no legal map."""

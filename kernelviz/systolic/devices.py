@@ -121,6 +121,6 @@ def _from_dict(document: Mapping[str, Any]) -> FPGA:
         )
     if missing := [name for name in _FIGURES if name not in values]:
         raise KernelvizError(
-            f'The FPGA file lacks {", ".join(missing)}. Add each, or start from a known FPGA: base = "Arria10".'
+            f'The FPGA file lacks {", ".join(missing)}. Add each, or start from one: base = "Arria10".'
         )
     return FPGA(**values, sources=sources)

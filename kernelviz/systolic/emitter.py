@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Hashable, Iterator
 from typing import ClassVar
@@ -14,14 +15,15 @@ from kernelviz.systolic.lowering import Program
 from kernelviz.systolic.nodes import Const, Element, Index, Node, Op, Storage, Use
 
 _RESERVED = """
-    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class
-    co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue decltype
-    default defined delete do double dynamic_cast else enum explicit export extern false float for friend goto if
-    inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public
-    register reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast
-    struct switch template this thread_local throw true try typedef typeid typename typeof union unsigned using
-    virtual void volatile wchar_t while xor xor_eq
-    blockIdx threadIdx blockDim gridDim warpSize NULL NAN INFINITY linux unix main real whole work shared slot
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t
+    class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue
+    decltype default defined delete do double dynamic_cast else enum explicit export extern false float for
+    friend goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq
+    private protected public register reinterpret_cast requires restrict return short signed sizeof static
+    static_assert static_cast struct switch template this thread_local throw true try typedef typeid
+    typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq blockIdx threadIdx
+    blockDim gridDim warpSize NULL NAN INFINITY linux unix main real whole work shared slot fmax fmaxf fmin
+    fminf
 """
 _PRECEDENCE = {"*": 5, "/": 5, "//": 5, "%": 5, "+": 4, "-": 4, "<": 3, "<=": 3, "==": 3, "&": 2, "|": 2}
 _SYMBOLS = {"//": "/", "&": "&&", "|": "||"}
@@ -39,7 +41,7 @@ class Emitter:
         self.real = "float" if dtype == np.float32 else "double"
         self.ranges = indexing.full_ranges(self.extents)
         self._names: dict[Hashable, str] = {}
-        self._taken = {*_RESERVED.split(), "fmax", "fmaxf", "fmin", "fminf"}
+        self._taken = set(_RESERVED.split())
         self._lines: list[str] = []
         self._depth = 0
         self.function = self.name("function", f"{self.spec.name}_kernel")
@@ -55,10 +57,10 @@ class Emitter:
     def name(self, key: Hashable, wanted: str = "") -> str:
         """The identifier for something: the wanted one, unless the language or another thing has it."""
         if key not in self._names:
-            while wanted in self._taken:
-                wanted += "_"
-            self._taken.add(wanted)
-            self._names[key] = wanted
+            numbered = (f"{wanted}_{number}" for number in itertools.count(2))
+            free = next(name for name in itertools.chain([wanted], numbered) if name not in self._taken)
+            self._taken.add(free)
+            self._names[key] = free
         return self._names[key]
 
     def user(self, name: str) -> str:
@@ -140,7 +142,7 @@ class Emitter:
             if line.outside == loop:
                 self.declare(self.line_name(use), nodes.volume(line.loops, self.extents))
         cuts = self.cuts.get(loop, [0, self.extents[loop]])
-        for start, stop in zip(cuts[:-1], cuts[1:], strict=True):  # noqa: RUF007
+        for start, stop in itertools.pairwise(cuts):
             with self.loop(loop, start, stop, self.pragma(loop)):
                 self.nest(level + 1)
 

@@ -92,8 +92,8 @@ class Estimate:
         )
 
 
-def _is_arithmetic(node: Node, names: object = ("+", "-", "*", "/", "maximum", "minimum")) -> bool:
-    return isinstance(node, Op) and node.name in names and not nodes.is_static(node)  # type: ignore[operator]
+def _is_arithmetic(node: Node, names: tuple[str, ...] = ("+", "-", "*", "/", "maximum", "minimum")) -> bool:
+    return isinstance(node, Op) and node.name in names and not nodes.is_static(node)
 
 
 def _arithmetic(spec: Spec, cell_loops: tuple[str, ...]) -> tuple[int, int, int]:
@@ -200,7 +200,7 @@ def on_gpu(spec: Spec, spacetime: SpaceTime, gpu: GPU) -> Estimate:
     moved = _traffic(chains)
     flops, issued, _ = _arithmetic(spec, spacetime.cell_loops)
     blocks, threads = (nodes.volume(loops, spec.extents) for loops in (spec.block_loops, spec.thread_loops))
-    # The busiest SM sets the time. A thread issues at most once a clock, and a warp takes all its lanes' slots.
+    # The busiest SM sets the time. A thread issues once a clock at most, and a part warp costs a whole one.
     per_sm = -(-blocks // gpu.sms)
     filled = threads / (-(-threads // gpu.warp_size) * gpu.warp_size)
     lanes = min(per_sm * threads, gpu.fma_per_clock * filled) * blocks / per_sm

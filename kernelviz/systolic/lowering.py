@@ -49,15 +49,18 @@ class Program:
 
         self.values = {
             name: nodes.rewrite(handed_on.get(name, value), rule) for name, value in spec.values.items()
-        }  # fmt: skip
+        }
         self.stores = [Store(s.element, nodes.rewrite(s.value, rule), s.where) for s in spec.results]
         roots = [*self.values.values(), *(store.value for store in self.stores)]
         parts = list(dict.fromkeys(part for root in roots for part in nodes.walk(root)))
         self.reads = [part for part in parts if isinstance(part, Element)]
         self.uses = [part for part in parts if isinstance(part, Use) and part.shifts]
         self.carriers = {
-            loop: use for use in self.uses for distance in dependences.distances(use, spec.extents) for loop, _ in distance
-        }  # fmt: skip
+            loop: use
+            for use in self.uses
+            for distance in dependences.distances(use, spec.extents)
+            for loop, _ in distance
+        }
         self.order = tuple(loop for loop in spec.nest if loop not in parallel and spec.extents[loop] > 1)
         self.simd: str | None = None
         self.lines: dict[Use, Line] = {}

@@ -66,8 +66,10 @@ class Machine:
     def _waves(self) -> Iterator[tuple[str, np.ndarray]]:
         """The order within a cycle: sets of cells that can update a variable at once, producers first."""
         instant = [
-            link for link in self.spacetime.links if link.delay == 0 and link.dependence.consumer in self.depths
-        ]  # fmt: skip
+            link
+            for link in self.spacetime.links
+            if link.delay == 0 and link.dependence.consumer in self.depths
+        ]
         graph = nx.DiGraph([(link.variable, link.dependence.consumer) for link in instant])
         graph.add_nodes_from(self.spec.values)
         components = nx.condensation(graph)
@@ -124,7 +126,7 @@ class Machine:
         self.tile_point = nodes.digits(tiles, self.tile_loops, self.extents)
         self.registers = {
             name: np.zeros((depth * cells, len(tiles)), self.dtype) for name, depth in self.depths.items()
-        }  # fmt: skip
+        }
         length = max(1, min(_CHUNK // (cells * len(tiles)), 4096, self.steps + self.spacetime.period))
         remaining, clock = self.steps * cells, 0
         while remaining:

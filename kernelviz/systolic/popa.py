@@ -39,8 +39,8 @@ def _design(case: Mapping[str, Any]) -> Design:
 def published() -> pd.DataFrame:
     """A row for each of POPA's FPGA results: ours at the published clock, theirs, and the `design`.
 
-    >>> published().loc[0, ["kernel", "device", "published"]].tolist()
-    ['gemm', 'Arria 10', 620.0]
+    >>> published().query("note == 'unexplained'")[["kernel", "device"]].to_numpy().tolist()
+    [['capsule', 'Stratix 10']]
     """
     cases = json.loads((files.bundled("data") / "cases" / "popa_published.json").read_bytes())["fpga"]
     rows = []

@@ -59,9 +59,13 @@ def stages(spec: Spec, tensor: Storage, on_gpu: bool) -> list[Stage]:
     elements = list(dict.fromkeys(element for element, _ in accesses))
     pin_sets = [set(indexing.pins(guard, spec.extents).items()) for _, guard in accesses]
     pinned = dict(set.intersection(*pin_sets))
-    tiles = [_footprint(spec, elements, pinned, loops_held(spec, stensor, on_gpu)) for stensor in stensors]
     is_input = tensor in spec.inputs
-    at_array = sum(_at_array(spec, element, guard) for element, guard in accesses)
+    # A GPU's threads hand nothing on, so each block fills its own buffers and each thread reads for itself.
+    parallel = spec.block_loops + spec.thread_loops if on_gpu and is_input else ()
+    repeats = nodes.volume([loop for loop in parallel if loop in pinned], spec.extents)
+    pinned = {loop: value for loop, value in pinned.items() if loop not in parallel}
+    tiles = [_footprint(spec, elements, pinned, loops_held(spec, stensor, on_gpu)) for stensor in stensors]
+    at_array = repeats * sum(_at_array(spec, element, guard) for element, guard in accesses)
     if stensors[-1].place not in ON_CHIP and len(elements) == 1:
         at_array = min(at_array, _footprint(spec, elements, pinned, ())[1])  # Padding is not fetched.
     nearer = [moved for _, moved in tiles[1:]] + [at_array]
