@@ -12,10 +12,12 @@ from kernelviz.grid.orders import inverse, stable_order
 from kernelviz.locality.footprints import Ints, offsets
 from kernelviz.locality.halving import halve, line_keys
 from kernelviz.locality.machine import Machine
+from kernelviz.locality.partition import has_metis, partition, tree_order
 from kernelviz.locality.policies import Queues, Sharing, curve, cut, group_sizes, shares, sm_of_each
-from kernelviz.locality.refining import between_neighbours, chained
-from kernelviz.locality.sharing import Nets, without_popular
+from kernelviz.locality.refining import between_neighbours, chained, sweeps
+from kernelviz.locality.sharing import Nets, graph_of, without_popular
 from kernelviz.locality.simulation import Progress
+from kernelviz.locality.sm import SM
 
 if TYPE_CHECKING:
     from kernelviz.locality.placement import Placement
@@ -25,6 +27,7 @@ SLOWEST = 1.02
 # Placements this close in traffic are told apart by how many of its parts they lead in.
 _CLOSE = 1.02
 _SWAP_ROUNDS = 8
+_WEIGHT_STEPS = 64  # METIS takes whole weights.
 
 
 def step(progress: Progress, start: float, end: float) -> Progress:
@@ -36,10 +39,8 @@ def best_of(others: Sequence[Placement], progress: Progress) -> Placement:
     """A placement whose `memory_us` is no more than that of any of `others`."""
     leader = min(others, key=lambda placement: placement.traffic.memory_us)
     field = [replace(leader, policy="best", method=f"{leader.policy}, which no refinement beat")]
-    field[0].__dict__["traffic"] = leader.traffic
     for method, queues in _refinements(leader, others, progress):
-        progress(0.95, f"Simulating {method}")
-        trial = replace(leader, policy="best", method=method, _queues=queues)
+        trial = replace(leader, policy="best", method=method, _queues=queues, _traffic=None)
         traffic, known = trial.traffic, leader.traffic
         if traffic.memory_us < known.memory_us and traffic.time_us <= SLOWEST * known.time_us:
             field.append(trial)
@@ -65,7 +66,12 @@ def _refinements(
     keys = line_keys(nets)
     hilbert = None if reads.coordinates is None else curve(reads, "hilbert")
     if machine.l1.lines:
-        yield _regions(nets, others, machine, keys, step(progress, 0, 0.7))
+        sizes = shares(len(reads), machine.gpu.sms).tolist()
+        even = [other for other in others if list(map(len, other._queues)) == sizes]
+        start = min(even, key=lambda other: other.distinct_lines)
+        part = _regions(nets, start, keys, step(progress, 0, 0.35))
+        order = _sequenced(nets, part, sharing, machine, keys, step(progress, 0.35, 0.7))
+        yield f"{start.policy}, refined by distinct lines", _by_chiplet(order, machine)
         if hilbert is not None:
             yield "a stretch of a Hilbert curve for each SM", _by_chiplet(hilbert, machine)
     if leader.traffic.dram_bytes > 1.01 * _distinct_bytes(sharing, machine):
@@ -80,26 +86,39 @@ def _distinct_bytes(sharing: Sharing, machine: Machine) -> int:
     return int(np.count_nonzero(np.bincount(sharing.reads._packed))) * machine.l2.line_bytes
 
 
-def _regions(
-    nets: Nets, others: Sequence[Placement], machine: Machine, keys: Sequence[np.ndarray], progress: Progress
-) -> tuple[str, Queues]:
-    """For the L1: one compact region for each SM, run in compact groups, each next to the one before."""
-    count, sms = nets.pins.shape[0], machine.gpu.sms
-    sizes = group_sizes(count, sms, machine.resident).T
-    each_sm = _bounds(sizes.sum(axis=1))
-    in_turn = np.arange(sms).repeat(shares(count, sms))
-    even = [other for other in others if list(map(len, other._queues)) == shares(count, sms).tolist()]
-    start = min(even, key=lambda other: other.distinct_lines)
-    halved = halve(nets, np.concatenate(start._queues), [each_sm], keys, progress=step(progress, 0, 0.35))
-    parts = [sm_of_each(start._queues), in_turn[inverse(halved)]]
-    part = between_neighbours(nets, min(parts, key=nets.distinct), _SWAP_ROUNDS, step(progress, 0.35, 0.6))
+def _regions(nets: Nets, start: Placement, keys: Sequence[np.ndarray], progress: Progress) -> Ints:
+    """For the L1: the SM of each block, such that the SMs read few distinct lines."""
+    sizes = shares(len(start.reads), start.gpu.sms)
+    halved = halve(
+        nets, np.concatenate(start._queues), [_bounds(sizes)], keys, progress=step(progress, 0, 0.5)
+    )
+    parts = [sm_of_each(start._queues), np.arange(len(sizes)).repeat(sizes)[inverse(halved)]]
+    if has_metis():
+        # Cutting one reader from a line costs one line, however many others read it, so share out its weight.
+        shared_out = np.ceil(_WEIGHT_STEPS * nets.weights / (nets.readers - 1) / nets.weights.mean())
+        matrix = graph_of(Nets(nets.pins, shared_out)).matrix
+        parts.append(partition(matrix, sizes, recursive=True, progress=step(progress, 0.5, 0.7)))
+    return between_neighbours(nets, min(parts, key=nets.distinct), _SWAP_ROUNDS, step(progress, 0.7, 1))
+
+
+def _sequenced(
+    nets: Nets, part: Ints, sharing: Sharing, machine: Machine, keys: Sequence[np.ndarray], progress: Progress
+) -> Ints:
+    """The regions end to end, each in whichever of a few orders misses least in its SM's L1."""
+    reads, sms = sharing.reads, machine.gpu.sms
+    sizes = group_sizes(len(reads), sms, machine.resident).T
+    each_sm = sizes.sum(axis=1)
     order = stable_order(part, sms)
-    if sizes.shape[1] > 1:
-        order = halve(
-            nets, order, [each_sm, _bounds(sizes)], keys, settled=1, progress=step(progress, 0.6, 1)
-        )
-        order = chained(nets, order, sizes)
-    return f"{start.policy}, refined by distinct lines", _by_chiplet(order, machine)
+    if sizes.shape[1] == 1:
+        return order
+    tiers = [_bounds(each_sm), _bounds(sizes)]
+    compact = halve(nets, order, tiers, keys, settled=1, progress=step(progress, 0, 0.6))
+    orders = [chained(nets, compact, sizes), tree_order(sharing.graph.matrix, part), *sweeps(nets, part)]
+    queues = []
+    for options in zip(*(cut(order, each_sm) for order in orders), strict=True):
+        progress(0.6 + 0.4 * len(queues) / sms, "Choosing each SM's order")
+        queues.append(min(options, key=lambda queue: len(SM(reads, machine, queue).miss_line)))
+    return np.concatenate(queues)
 
 
 def _by_chiplet(order: Ints, machine: Machine) -> Queues:

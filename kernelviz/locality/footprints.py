@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,10 +12,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 
-from kernelviz.errors import KernelvizError, whole_number
+from kernelviz.errors import KernelvizError, real_number, whole_number
 
 Ints = NDArray[np.int64]
-Ranges = Iterable[range | Sequence[int]] | Mapping[Any, Iterable[range | Sequence[int]]]
 
 MAX_BLOCKS = 1_000_000
 MAX_READS = 30_000_000
@@ -44,6 +43,25 @@ class Footprints:
     bypass_l1: bool = False
     # The workload function's name and arguments, with which an explorer makes it at another block size.
     recipe: tuple[str, Mapping[str, Any]] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        starts, lines, coordinates = self.starts, self.lines, self.coordinates
+        arrays = [starts, lines] if coordinates is None else [starts, lines, coordinates]
+        is_sound = (
+            all(isinstance(a, np.ndarray) and a.dtype == np.int64 and a.min(initial=0) >= 0 for a in arrays)
+            and starts.ndim == lines.ndim == 1
+            and (starts[:1].tolist(), starts[-1:].tolist()) == ([0], [len(lines)])
+            and (self.sizes >= 0).all()
+            and (coordinates is None or _is_grid(coordinates, len(self)))
+        )
+        if not is_sound:
+            raise KernelvizError("These arrays are not footprints. Make them with kv.locality.from_matrix.")
+        check_size(len(self), len(lines))
+        whole_number("threads", self.threads, most=2048)
+        whole_number("shared_bytes", self.shared_bytes, 0)
+        real_number("flops", self.flops)
+        if self.line_bytes is not None:
+            whole_number("line_bytes", self.line_bytes, most=1 << 30)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -79,6 +97,14 @@ def as_footprints(reads: Reads) -> Footprints:
     return reads if isinstance(reads, Footprints) else from_matrix(reads)
 
 
+def _is_grid(coordinates: Ints, blocks: int) -> bool:
+    """Whether each block has a place of its own, in a grid that is not mostly holes."""
+    if coordinates.shape != (blocks, 2) or not blocks:
+        return False
+    rows, columns = (coordinates.max(axis=0) + 1).tolist()
+    return rows * columns <= 4 * blocks and np.bincount(coordinates @ [columns, 1]).max() == 1
+
+
 def from_matrix(reads: Any, *, shape: Sequence[int] | None = None, threads: int = 256) -> Footprints:
     """Footprints from a matrix of blocks by cache lines, sparse or dense, in which a nonzero is a read.
 
@@ -98,71 +124,8 @@ def from_matrix(reads: Any, *, shape: Sequence[int] | None = None, threads: int 
         starts=matrix.indptr.astype(np.int64),
         lines=matrix.indices.astype(np.int64),
         coordinates=None if shape is None else grid_coordinates(shape, matrix.shape[0]),
-        threads=whole_number("threads", threads, most=2048),
+        threads=whole_number("threads", threads),
     )
-
-
-def from_function(
-    ranges: Callable[..., Ranges],
-    shape: int | Sequence[int],
-    *,
-    threads: int = 256,
-    line_bytes: int = LINE_BYTES,
-) -> Footprints:
-    """Footprints from a function that gives the byte ranges that one block reads.
-
-    `shape` is a number of blocks, (rows, columns) or (planes, rows, columns), and `ranges` is called with one
-    index for each. It gives (start, stop) pairs or `range`s, or a dict of those with an entry for each array.
-    Raises `KernelvizError`, with the block, if it fails or gives anything else.
-
-    >>> reads = from_function(lambda i, j: {"A": [(256 * i, 256 * i + 256)], "B": [(0, 128)]}, (2, 3))
-    >>> len(reads), int(reads.sizes[0])
-    (6, 3)
-    """
-    sides = sides_of("shape", shape, (1, 2, 3))
-    line_bytes = whole_number("line_bytes", line_bytes, most=1 << 30)
-    count = math.prod(sides)
-    check_size(count, 0)
-    arrays: dict[Any, int] = {}
-    rows: list[tuple[int, int, int, int]] = []
-    for block, index in enumerate(np.ndindex(*sides)):
-        try:
-            given = ranges(*index)
-            for name, spans in (given if isinstance(given, Mapping) else {None: given}).items():
-                array = arrays.setdefault(name, len(arrays))
-                for span in spans:
-                    rows.append((block, array, *_byte_range(span)))
-                    if len(rows) > MAX_READS // 10:
-                        raise KernelvizError(f"there are over {MAX_READS // 10:,} ranges, so use from_matrix")
-        except Exception as error:
-            raise KernelvizError(
-                f"The ranges of block {index} failed: {error}. The function takes one index for each side of "
-                "the shape, and gives a list of (start, stop) byte offsets, or a dict of such lists."
-            ) from error
-    blocks, array_of, start, stop = np.array(rows, np.int64).reshape(-1, 4).T
-    first = start // line_bytes
-    counts = np.where(stop > start, -(-stop // line_bytes) - first, 0)
-    check_size(count, counts.sum(dtype=float))
-    extent = np.zeros(len(arrays), np.int64)
-    np.maximum.at(extent, array_of, first + counts)
-    first += (extent.cumsum() - extent)[array_of]
-    starts, lines = first_reads(blocks.repeat(counts), runs(first, counts), count)
-    return Footprints(
-        name=getattr(ranges, "__name__", "").strip("<>").replace("lambda", "") or "your function",
-        starts=starts,
-        lines=lines,
-        line_bytes=line_bytes,
-        coordinates=grid_coordinates(sides, count) if len(sides) > 1 else None,
-        threads=whole_number("threads", threads, most=2048),
-    )
-
-
-def _byte_range(span: Any) -> tuple[int, int]:
-    if isinstance(span, range) and span.step != 1:
-        raise KernelvizError(f"{span} has a step, so give each stretch as a range of its own")
-    start, stop = (span.start, span.stop) if isinstance(span, range) else span
-    start = whole_number("a range's start", start, 0, 1 << 50)
-    return start, whole_number("a range's stop", stop, start, 1 << 50)
 
 
 def as_sparse(given: Any, what: str, meaning: str) -> Any:
@@ -216,12 +179,3 @@ def runs(first: Ints, counts: Ints) -> Ints:
     numbers = (first - counts.cumsum() + counts).repeat(counts)
     numbers += np.arange(len(numbers))
     return numbers
-
-
-def first_reads(blocks: Ints, lines: Ints, count: int) -> tuple[Ints, Ints]:
-    """The `starts` and `lines` of reads that are sorted by block, keeping each block's first read of a line."""
-    span = int(lines.max(initial=0)) + 1
-    numbered = lines if span * count < 1 << 62 else np.unique(lines, return_inverse=True)[1]
-    keys = blocks * (int(numbered.max(initial=0)) + 1) + numbered
-    kept = np.sort(np.unique(keys, return_index=True)[1])
-    return offsets(np.bincount(blocks[kept], minlength=count)), lines[kept]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.sparse import csgraph
 
 from kernelviz.grid.orders import inverse

@@ -12,18 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelviz import files, hardware
-from kernelviz.errors import choice, whole_number
+from kernelviz.errors import whole_number
 from kernelviz.hardware import GPU, GPULike
 from kernelviz.locality import export, pictures
 from kernelviz.locality.best import best_of, step
 from kernelviz.locality.footprints import Footprints, Ints, Reads, as_footprints
 from kernelviz.locality.machine import Machine, machine_for
 from kernelviz.locality.policies import (
-    POLICIES,
     Queues,
     Sharing,
     cut,
     policies_for,
+    policy_named,
     queues_for,
     sm_of_each,
 )
@@ -34,12 +34,6 @@ if TYPE_CHECKING:
 
     from kernelviz.charts import Heatmap, Network
 
-_ALIASES = {
-    "rr": "round_robin",
-    "spanning_tree": "mst",
-    "bisection": "bisect",
-    "recursive_bisection": "bisect",
-}
 # A placement needs pinning if it moves this much more traffic once its blocks land on any SM.
 PINNING_GAIN = 1.02
 
@@ -53,6 +47,8 @@ class Placement:
     _queues: Queues = field(repr=False)
     _sharing: Sharing = field(repr=False)
     _machine: Machine = field(repr=False)
+    _group: int = field(repr=False)
+    _traffic: Traffic | None = field(default=None, repr=False)
 
     def __repr__(self) -> str:
         return f"<Placement of {len(self.reads):,} blocks on {self.gpu.sms} SMs by {self.policy}>"
@@ -75,10 +71,15 @@ class Placement:
         """For each SM, its blocks in the order that it starts them, before any steal."""
         return [queue.tolist() for queue in self._queues]
 
-    @cached_property
+    @property
     def traffic(self) -> Traffic:
         """The simulation of this placement, which runs when first asked for."""
-        return simulate(self.reads, self._queues, self._machine)
+        return self._simulated(quiet)
+
+    def _simulated(self, progress: Progress) -> Traffic:
+        traffic = self._traffic or simulate(self.reads, self._queues, self._machine, progress)
+        object.__setattr__(self, "_traffic", traffic)
+        return traffic
 
     @cached_property
     def distinct_lines(self) -> int:
@@ -154,15 +155,17 @@ class Placer:
         self.placed: dict[str, Placement] = {}
 
     def place(self, policy: object, progress: Progress = quiet) -> Placement:
-        name = choice("policy", policy, POLICIES, _ALIASES)
+        name = policy_named(policy)
         if name in self.placed:
             return self.placed[name]
         if name == "best":
             others = self.simulated(policies_for(self.sharing.reads)[:-1], step(progress, 0, 0.5))
             placement = best_of(others, step(progress, 0.5, 1))
         else:
-            queues = queues_for(name, self.sharing, self.machine, self.group, progress)
-            placement = Placement(name, name, queues, self.sharing, self.machine)
+            known, key = self.sharing.queues, (name, self.machine.gpu.sms, self.machine.resident, self.group)
+            if key not in known:
+                known[key] = queues_for(name, self.sharing, self.machine, self.group, progress)
+            placement = Placement(name, name, known[key], self.sharing, self.machine, self.group)
         self.placed[name] = placement
         return placement
 
@@ -170,9 +173,9 @@ class Placer:
         """These policies' placements, with their simulations done."""
         names, placements = list(policies), []
         for done, name in enumerate(names):
-            placement = self.place(name, step(progress, done / len(names), (done + 1) / len(names)))
-            progress((done + 0.9) / len(names), f"Simulating {placement.policy}")
-            _ = placement.traffic
+            report = step(progress, done / len(names), (done + 1) / len(names))
+            placement = self.place(name, step(report, 0, 0.7))
+            placement._simulated(step(report, 0.7, 1))
             placements.append(placement)
         return placements
 
@@ -256,6 +259,4 @@ def compare(
     if policies is None:
         policies = policies_for(placer.sharing.reads)
     several = isinstance(policies, Iterable) and not isinstance(policies, str)
-    return placer.compared(
-        [choice("policy", name, POLICIES, _ALIASES) for name in (policies if several else [policies])]
-    )
+    return placer.compared([*dict.fromkeys(map(policy_named, policies if several else [policies]))])

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from kernelviz.errors import KernelvizError
+from kernelviz.errors import KernelvizError, choice
 from kernelviz.grid import orders
 from kernelviz.locality.footprints import Footprints, Ints, offsets
 from kernelviz.locality.machine import Machine
@@ -19,13 +20,20 @@ Queues = list[Ints]
 
 POLICIES = ("round_robin", "pairs", "grouped", "morton", "mst", "kway", "bisect", "best")
 NEED_COORDINATES = ("grouped", "morton")
+_ALIASES = {
+    "rr": "round_robin",
+    "spanning_tree": "mst",
+    "bisection": "bisect",
+    "recursive_bisection": "bisect",
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Sharing:
-    """Footprints with their nets and graph, which are made once for all policies."""
+    """Footprints with all that does not depend on the caches: nets, graph, and the queues found so far."""
 
     reads: Footprints
+    queues: dict[Hashable, Queues] = field(default_factory=dict)
 
     @cached_property
     def nets(self) -> Nets:
@@ -34,6 +42,10 @@ class Sharing:
     @cached_property
     def graph(self) -> Graph:
         return graph_of(self.nets)
+
+
+def policy_named(name: object) -> str:
+    return choice("policy", name, POLICIES, _ALIASES)
 
 
 def policies_for(reads: Footprints) -> tuple[str, ...]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -81,3 +83,9 @@ def chained(nets: Nets, order: Ints, sizes: Ints) -> Ints:
     picked = (sequence + length * chains[:, None]).ravel()
     counts = padded.ravel()
     return order[runs((counts.cumsum() - counts)[picked], counts[picked])]
+
+
+def sweeps(nets: Nets, part: Ints) -> list[Ints]:
+    """Orders that cross each part from end to end, and from side to side, so that only a front is cached."""
+    halves = Halves(within(nets, part), part, np.zeros(part.max() + 1, np.int64), np.random.default_rng(0))
+    return [np.lexsort((key, part)) for key in itertools.islice(halves.spreads(), 2)]

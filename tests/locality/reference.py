@@ -67,6 +67,14 @@ def plain_simulation(reads, queues, machine):
                 if not lines:
                     sm.slots[sm.turn], ends[block] = None, sm.clock
             sm.turn = (sm.turn + 1) % machine.resident
-            sm.done = not any(sm.slots) and not any(other.waiting for other in (sms if machine.steal else [sm]))
+            sm.done = not any(sm.slots) and not any(
+                other.waiting for other in (sms if machine.steal else [sm])
+            )
     dram_reads = sum(l2s[number % len(l2s)].misses(line) for _, number, line in sorted(l2_reads))
-    return {"l2": len(l2_reads), "dram": dram_reads, "steals": steals, "ran": [sm.ran for sm in sms], "ends": ends}
+    return {
+        "l2": len(l2_reads),
+        "dram": dram_reads,
+        "steals": steals,
+        "ran": [sm.ran for sm in sms],
+        "ends": ends,
+    }

@@ -43,7 +43,9 @@ def test_simulation_equals_a_plain_one_read_by_read(seed):
     assert (traffic.l2_accesses, traffic.dram_bytes) == (plain["l2"], 128 * plain["dram"])
     spans = traffic.timeline.spans
     cycles = np.array([plain["ends"][block] for block in spans["block"]]) / TICKS_PER_CYCLE
-    assert spans["end"].to_numpy() == pytest.approx(gpu.launch_us + (gpu.dram_latency + cycles) / gpu.clock_ghz / 1e3)
+    assert spans["end"].to_numpy() == pytest.approx(
+        gpu.launch_us + (gpu.dram_latency + cycles) / gpu.clock_ghz / 1e3
+    )
 
 
 def lopsided():
