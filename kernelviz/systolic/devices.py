@@ -28,8 +28,8 @@ class FPGA:
     sources: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str):
-            raise KernelvizError(f"The FPGA's name must be text, not {self.name!r:.100}.")
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise KernelvizError(f"The FPGA's name must be some text, not {self.name!r:.100}.")
         for name in ("dsps", "memory_bits"):
             object.__setattr__(
                 self, name, whole_number(f"The FPGA's {name}", getattr(self, name), most=10**13)

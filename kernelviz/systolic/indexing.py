@@ -132,6 +132,10 @@ def count(conditions: Iterable[Node], extents: Extents) -> int:
     free = {loop: extent for loop, extent in extents.items() if loop not in pinned}
     total = 1
     for members, loops in groups([free.keys() & nodes.loops_in(part) for part in parts]):
+        match [parts[member] for member in members]:
+            case [Op("<", (Index() as axis, Const(int(size))))] if loops == set(axis.loops):
+                total *= min(max(size, 0), math.prod(free.pop(loop) for loop in loops))
+                continue
         if nodes.volume(loops, extents) > MAX_ENUMERATED:
             raise KernelvizError(
                 f"The condition {nodes.text(parts[members[0]])} ranges over more than {MAX_ENUMERATED:,} "

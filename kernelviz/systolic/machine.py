@@ -122,7 +122,7 @@ class Machine:
         return {t.name: self.memory[t.name][:-1].reshape(t.shape) for t in self.spec.outputs}, cycles
 
     def _run_tiles(self, tiles: np.ndarray) -> int:
-        cells = self.spacetime.cells
+        cells, self.copies = self.spacetime.cells, len(tiles)
         self.tile_point = nodes.digits(tiles, self.tile_loops, self.extents)
         self.registers = {
             name: np.zeros((depth * cells, len(tiles)), self.dtype) for name, depth in self.depths.items()
@@ -146,7 +146,11 @@ class Machine:
 
     def _point(self, cells: np.ndarray, cycles: np.ndarray, moment: Moment) -> dict[str, np.ndarray]:
         """The loops' values, by cycle, cell and tile."""
-        point = {loop: values[: len(cycles), cells, None] for loop, values in moment.point.items()}
+        everywhere = len(cells) == self.spacetime.cells
+        point = {
+            loop: values[: len(cycles), slice(None) if everywhere or values.shape[1] == 1 else cells, None]
+            for loop, values in moment.point.items()
+        }
         return point | {loop: values[None, None, :] for loop, values in self.tile_point.items()}
 
     def _update(self, name: str, cells: np.ndarray, cycles: np.ndarray, moment: Moment) -> Signal:
@@ -183,16 +187,30 @@ class Machine:
             taken = np.asarray(indexing.evaluate(node.args[0], point, self.extents))
             if taken.all() or not taken.any():
                 return part(node.args[1] if taken.all() else node.args[2])
+            # Often only the edge of the array reads a tensor, so spare the other cells that work.
+            if isinstance(node.args[1], Element) and taken.shape == (1, len(cells), 1):
+                edge = np.flatnonzero(taken)
+                there = {x: v[:, edge] if v.shape[1] > 1 else v for x, v in point.items()}
+                fed = self._signal(node.args[1], cells[edge], cycles, there)
+                return functools.partial(self._merged, len(cells), edge, fed, part(node.args[2]))
         function, args = nodes.FUNCTIONS[node.name], [part(arg) for arg in node.args]
         return lambda cycle: function(*[arg(cycle) for arg in args])
+
+    def _merged(self, cells: int, edge: np.ndarray, fed: Signal, inside: Signal, cycle: int) -> np.ndarray:
+        values = np.empty((cells, self.copies), self.dtype)
+        values[:] = inside(cycle)
+        values[edge] = fed(cycle)
+        return values
 
     def _taps(self, use: Use, cells: np.ndarray, cycles: np.ndarray, point: indexing.Point) -> np.ndarray:
         """Which stage of whose shift register each cell reads in each cycle."""
         taps = np.zeros((len(cycles), len(cells), 1), int)
         for link in self.links.get(use, {}).values():
+            if not (reaches := self._reaches(link, point)).any():
+                continue
             stage = (cycles - link.delay) % self.depths[use.variable]
-            tap = stage[:, None] * self.spacetime.cells + cells - self._cell_offset(link)
-            taps = np.where(self._reaches(link, point), tap[:, :, None], taps)
+            tap = stage[:, None] * self.spacetime.cells + (cells - self._cell_offset(link))
+            taps = np.where(reaches, tap[:, :, None], taps)
         return taps[:, :, 0]
 
 

@@ -114,9 +114,10 @@ class _Frame:
     def points(self, cycle: int) -> list[dict[str, int] | None]:
         """Each PE's point in a cycle, if it has one."""
         moment = self.spacetime.at(np.array([max(cycle, 0)]), self.pes)
+        point = {loop: np.broadcast_to(values, moment.step.shape) for loop, values in moment.point.items()}
         lane = dict.fromkeys(filter(None, [self.spec.vector_loop]), 0)
         return [
-            {loop: int(values[0, row]) for loop, values in moment.point.items()} | lane
+            {loop: int(values[0, row]) for loop, values in point.items()} | lane
             if cycle >= 0 and moment.active[0, row]
             else None
             for row in range(len(self.places))

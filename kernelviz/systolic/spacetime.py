@@ -30,7 +30,10 @@ class Link:
 
 @dataclass(frozen=True)
 class Moment:
-    """What cells are doing in some cycles. Arrays have a row for each cycle and a column for each cell."""
+    """What cells are doing in some cycles. Arrays have a row for each cycle and a column for each cell.
+
+    Those in `point` have only one row, or one column, where all would be the same.
+    """
 
     point: dict[str, np.ndarray]
     active: np.ndarray
@@ -150,7 +153,11 @@ class SpaceTime:
         local = clock - start
         running = fold < self.folds
         step = fold * self.steps + np.clip(local, 0, self.steps - 1)
-        point = nodes.digits(step, self.time_loops, self.extents)
-        point |= {loop: np.broadcast_to(values, step.shape) for loop, values in cells.items()}
+        # Few different steps are in flight, so it is quicker to look their digits up than to divide.
+        first = int(step.min())
+        table = nodes.digits(np.arange(first, step.max() + 1), self.time_loops, self.extents)
+        rows = step - first if any(self.skew.values()) else step[:, :1] - first
+        point = {loop: v[rows] if v.min() < v.max() else v[:1, None] for loop, v in table.items()}
+        point |= {loop: values[None, :] for loop, values in cells.items()}
         active = running & (local >= 0) & (local < self.steps)
         return Moment(point, active, np.broadcast_to(running & (clock < self.preload), step.shape), step)

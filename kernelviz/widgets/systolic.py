@@ -233,10 +233,11 @@ class DesignSubject(Subject):
         design = self._design(values)
         spatial, upper, lower = self._shown(self._setting(values))
         cycle = min(whole_number("cycle", values["cycle"], 0), design.cycles - 1)
+        fpga, _ = self._devices(values)
         (dsps, all_dsps), (memory, all_memory) = spatial.resources.values()
         over = [name for name, (used, there) in spatial.resources.items() if used > there]
         rate = f"{spatial.gcups:,.4g} GCUPS" if design.name == "pairhmm" else f"{spatial.gflops:,.4g} GFLOPS"
-        message = f"Modelled on {spatial.device} at {self._devices(values)[0].mhz:g} MHz: limited by {spatial.limit}."
+        message = f"Modelled on {fpga.name} at {fpga.mhz:g} MHz: limited by {spatial.limit}."
         if over:
             message += f" It needs more {' and '.join(over)} than there are: shrink the array or tiles."
         return Scene(
