@@ -77,7 +77,7 @@ def plan(
     >>> plan((3, 3), 32, sms=4).utilisation
     0.75
     >>> plan((3, 1), 32, sms=2, split="stream_k").work
-    [[(1, 0, 0, 16), (0, 0, 0, 32)], [(2, 0, 0, 32), (1, 0, 16, 16)]]
+    [[(0, 0, 0, 32), (1, 0, 0, 16)], [(1, 0, 16, 16), (2, 0, 0, 32)]]
     """
     split, order, group = as_split(split), as_order(order), whole_number("group", group)
     launch = checked_launch(tiles, k_steps, sms, batch, cluster, chiplets, fixup)
@@ -141,7 +141,7 @@ def _stream_k(
     shared = int(splits.shared_tiles(jobs, k_steps, clusters, policy.waves))
     sharers = clusters if shared else 0
     launch.check_pieces(jobs + sharers)
-    pieces = splits.stream_k(jobs, k_steps, shared, clusters, launch.chiplets, persistent)
+    pieces = splits.stream_k(jobs, k_steps, shared, clusters, launch.chiplets, launch.slots, persistent)
     return Plan(
         persistent=persistent,
         blocks=(clusters if persistent else jobs - shared + sharers) * size,

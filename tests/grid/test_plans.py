@@ -60,7 +60,7 @@ def test_the_figures_of_the_stream_k_paper(name):
         "g_best": len(result.work),
         "utilisation": pytest.approx(result.utilisation),
         "iters_per_cta": steps if name.startswith("fig 8") else steps[0],
-        "first_k_offsets": [min(block)[2] * PAPER[name]["input"]["tile"][2] for block in result.work],
+        "first_k_offsets": [block[0][2] * PAPER[name]["input"]["tile"][2] for block in result.work],
         "sk_tiles": result.stream_k_tiles,
         "dp_tiles": result.jobs - result.stream_k_tiles,
         "tiles": result.jobs,
@@ -106,6 +106,14 @@ def test_a_hybrid_shares_the_leftover_and_one_wave_fewer_than_its_number(waves):
     result = plan((43, 1), 64, 5, split=f"stream_k:{waves}", blocks=5)
     assert result.stream_k_tiles == 3 + 5 * (waves - 1)
     assert np.ptp(result.steps) == 1
+
+
+def test_the_block_with_the_first_step_owns_a_tile_unless_its_peers_might_not_start():
+    def owning_blocks(sms):
+        result = plan((1, 1), 32, sms, split="stream_k", blocks=4)
+        return set(result.block[result.owner].tolist())
+
+    assert (owning_blocks(sms=4), owning_blocks(sms=3)) == ({0}, {3})
 
 
 def test_dearer_peers_shrink_the_grid():
