@@ -60,6 +60,9 @@ class GPU:
     fp16_flops: float = _figure()
     fp8_flops: float = _figure(0, default=0)
     tf32_flops: float = _figure(0, default=0)
+    sync_mma_share: float = _figure(
+        0.01, 1, default=1.0
+    )  # Of those rates, for mma.sync where a newer MMA exists.
     fma_per_clock: float = _figure()
     exp_per_clock: float = _figure(default=16)
     shared_bytes_per_clock: float = _figure(default=128)
@@ -74,9 +77,26 @@ class GPU:
     dram_latency: int = _figure(most=10**5)
     barrier_latency: int = _figure(0, 10**5, default=30)
 
-    launch_us: float = _figure(0, default=3.0)
+    l2_retention: float = _figure(0.01, 1, default=0.9)
+
+    # What a GPU achieves under load. `kv.calibrate` fits these and l2_bytes_per_clock.
+    launch_us: float = _figure(0, default=2.5)
+    layer_us: float = _figure(0, default=8.0)
+    sustained_clock_ghz: float = _figure(0.01, 100, default=100.0)  # With the tensor cores always busy.
     dram_efficiency: float = _figure(0.01, 1, default=0.85)
-    l2_retention: float = _figure(0.01, 1, default=0.75)
+    write_efficiency: float = _figure(0.01, 1, default=0.65)
+    cache_write_efficiency: float = _figure(0.01, 1, default=0.4)
+    sm_bytes_per_clock: float = _figure(default=56)
+    load_latency: float = _figure(0, 10**5, default=800)
+    block_latency: float = _figure(0, 10**5, default=400)
+    fixup_latency: float = _figure(0, 10**5, default=2000)
+    vector_efficiency: float = _figure(0.01, 1, default=0.55)
+    contention: float = _figure(0, 0.5, default=0.2)
+
+    # Nine in ten held-out timings of `calibrated_on` were within these shares of the prediction. 0 is unknown.
+    calibrated_on: str = ""
+    gemm_error: float = _figure(0, default=0.0)
+    attention_error: float = _figure(0, default=0.0)
 
     sources: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
@@ -92,6 +112,11 @@ class GPU:
             elif figure.type == "str" and not isinstance(value, str):
                 raise KernelvizError(f"{what} must be text, not {value!r}.")
             object.__setattr__(self, figure.name, value)
+
+    @property
+    def moves_registers(self) -> bool:
+        """Whether warp groups can hand registers to each other, which came with TMA."""
+        return self.copy == "tma"
 
     def tensor_flops(self, dtype: str) -> float:
         """Tensor-core FLOPs for one SM and one clock."""

@@ -1,0 +1,28 @@
+"""Kernels: functions from knobs and a GPU to a loop and a grid. See docs/kernels.md."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kernelviz.errors import KernelvizError, choice
+from kernelviz.kernels.base import Kernel
+from kernelviz.kernels.costs import Costs
+from kernelviz.kernels.custom import kernel
+from kernelviz.kernels.flash import attention
+from kernelviz.kernels.matmul import gemm
+from kernelviz.kernels.work import Grid, Stream
+
+__all__ = ["Costs", "Grid", "Kernel", "Stream", "attention", "from_dict", "gemm", "kernel"]
+_MAKERS: dict[str, Callable[..., Kernel]] = {"gemm": gemm, "attention": attention}
+
+
+def from_dict(data: Mapping[str, Any]) -> Kernel:
+    """The kernel that `Kernel.to_dict` wrote. Raises `KernelvizError` if the data is not one."""
+    if not isinstance(data, Mapping):
+        raise KernelvizError(f"A stored kernel is a table of settings, not {data!r:.100}.")
+    make = _MAKERS[choice("kind of kernel", data.get("kind"), _MAKERS)]
+    try:
+        return make(**{str(name): value for name, value in data.items() if name != "kind"})
+    except TypeError as error:
+        raise KernelvizError(f"This stored kernel is incomplete: {error}.") from error

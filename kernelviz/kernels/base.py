@@ -1,0 +1,220 @@
+"""What every kernel is: knobs, and the way from them and a GPU to a loop and a grid."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from kernelviz import grid as grids
+from kernelviz.errors import KernelvizError, choice, flag, simplified, unknown, whole_number
+from kernelviz.frozen import FrozenDict, settle
+from kernelviz.grid.choices import FIXUPS, MAX_ITEMS
+from kernelviz.grid.launch import sizes
+from kernelviz.hardware import GPU
+from kernelviz.kernels.work import Grid
+from kernelviz.pipeline import Loop
+from kernelviz.pipeline.parts import names, text
+
+LONGEST_FIRST = "longest_first"
+LAUNCH_KNOBS = ("split", "persistent", "order", "group")
+PRESETS = ("unified", "cooperative", "pingpong", "fa4", "auto")
+MAX_STAGES = 64
+_SPLITS = ("data_parallel", "stream_k:2", "stream_k:1", "stream_k")
+_SPLIT_K = (2, 3, 4, 6, 8, 12, 16, 24, 32)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Kernel(ABC):
+    """A problem and the knobs of a kernel that solves it. A knob that is None is left for the model to choose.
+
+    A subclass adds its problem and the knobs of its loop as fields. The fields here say how tiles are launched;
+    `kv.grid.plan` explains them.
+    """
+
+    # The knobs that shape the loop, in the order in which they are chosen. The first also shapes the grid.
+    LOOP_KNOBS: ClassVar[tuple[str, ...]] = ()
+    # Which of a GPU's calibration errors applies: "gemm", "attention", or "" for neither.
+    FAMILY: ClassVar[str] = ""
+
+    cluster: tuple[int, int] | None = None
+    order: Any = None
+    group: int | None = None
+    split: Any = None
+    fixup: str = "owner"
+    persistent: bool | None = None
+    blocks: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name in _CHECKS and (value is not None or name == "fixup"):
+                settle(self, **{name: _CHECKS[name](value)})
+
+    @abstractmethod
+    def loop(self, gpu: GPU) -> Loop:
+        """One block's loop. Every loop knob and `cluster` must be set."""
+
+    @abstractmethod
+    def grid(self, gpu: GPU) -> Grid:
+        """The tiles and their traffic. Every loop knob must be set."""
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """The problem, in a few words."""
+
+    @property
+    def KNOBS(self) -> tuple[str, ...]:
+        """Every knob that `kv.tune` searches when it is left out."""
+        return (*self.LOOP_KNOBS, "cluster", *LAUNCH_KNOBS)
+
+    def options(self, knob: str, gpu: GPU) -> Sequence[Any]:
+        """The values worth trying for a knob, the default first. The knobs before it must be set."""
+        if knob == "cluster":
+            return [(1, 1)]
+        if knob == "group":
+            return [8, 16, 4] if self.order == "grouped" and not self._follows_cutlass else [8]
+        if knob == "persistent":
+            if self._follows_cutlass or self.blocks is not None or self.is_stream_k:
+                return [True]
+            return (
+                [True, False] if self.prefers_persistent and self.split == "data_parallel" else [False, True]
+            )
+        if knob not in ("split", "order"):
+            raise unknown("knob", knob, self.KNOBS)
+        work = self.grid(gpu)
+        if knob == "order":
+            if self._follows_cutlass:
+                return ["grouped"]
+            return (
+                ["grouped", "row", "column", "hilbert", "morton"] if work.even else [LONGEST_FIRST, "column"]
+            )
+        if self._follows_cutlass or self.order == LONGEST_FIRST or not (work.even and work.partial_bytes):
+            return ["data_parallel"]
+        return [*_SPLITS, *(f"split_k:{parts}" for parts in _SPLIT_K if parts <= work.trips)]
+
+    @property
+    def _follows_cutlass(self) -> bool:
+        return isinstance(self.split, grids.Cutlass) or isinstance(self.order, grids.Cutlass)
+
+    @property
+    def is_stream_k(self) -> bool:
+        """Whether the split is one of the Stream-K policies."""
+        return isinstance(self.split, grids.StreamK) or str(self.split).startswith("stream_k")
+
+    @property
+    def prefers_persistent(self) -> bool:
+        """Whether a persistent grid is the usual choice, as it is where a producer can run ahead."""
+        return getattr(self, "roles", "unified") != "unified"
+
+    def presets(self, gpu: GPU) -> tuple[str, ...]:
+        """The names that `roles` can take on a GPU."""
+        return ()
+
+    def expert(self, gpu: GPU) -> Self | None:
+        """Where the solver chooses roles: this kernel with the roles to keep unless others are faster."""
+        return None
+
+    def without_problem(self) -> Self:
+        """A kernel with the same loop, which all problem sizes and launches share as a key to cached work."""
+        return self._with(**dict.fromkeys([*LAUNCH_KNOBS, "blocks"]), fixup="owner")
+
+    def least_step_cycles(self, gpu: GPU) -> tuple[float, Grid] | None:
+        """With only the first knob set: the least cycles of an SM that an iteration takes, and the grid.
+
+        It lets the tuner pass over a tile without building any of its loops. None means not known.
+        """
+        return None
+
+    def settings(self) -> dict[str, Any]:
+        """The problem and the knobs, by name."""
+        own = [name for name in _field_names(type(self)) if name not in _field_names(Kernel)]
+        return {name: getattr(self, name) for name in (*own, *_field_names(Kernel))}
+
+    def replace(self, **changes: Any) -> Self:
+        """This kernel with some settings changed. Raises `KernelvizError` for an unknown name or a bad value."""
+        for name in changes:
+            if name not in _field_names(type(self)):
+                raise unknown("knob", name, self.settings())
+        # The size of a grid that is not persistent follows from the rest, so it cannot be carried over.
+        if False in (self.persistent, changes.get("persistent")):
+            changes.setdefault("blocks", None)
+        return dataclasses.replace(self, **changes)
+
+    def _with(self, **changes: Any) -> Self:
+        """`replace` for values that are known to be good, which the tuner calls thousands of times."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `kv.kernels.from_dict` reads back."""
+        given = {name: value for name, value in self.settings().items() if value is not None}
+        as_data = {name: grids.to_data(given[name]) for name in ("order", "split") if name in given}
+        return {"kind": type(self).__name__.lower(), **_plain(given), **as_data}
+
+    def code(self) -> str:
+        """The Python that makes this kernel, with kernelviz imported as kv."""
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        given = {name: value for name, value in self.settings().items() if value != defaults.get(name)}
+        return (
+            f"kv.{type(self).__name__.lower()}({', '.join(self._argument(*item) for item in given.items())})"
+        )
+
+    @staticmethod
+    def _argument(name: str, value: object) -> str:
+        return f"{name}={'kv.grid.' * dataclasses.is_dataclass(value)}{value!r}"
+
+    def __repr__(self) -> str:
+        return self.code()
+
+
+@functools.cache
+def _field_names(kind: type[Kernel]) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _order(order: object) -> object:
+    return LONGEST_FIRST if simplified(order) == simplified(LONGEST_FIRST) else grids.as_order(order)
+
+
+def _roles(roles: object) -> object:
+    if not isinstance(roles, Mapping):
+        return choice("role preset", roles, PRESETS, {"flashattention4": "fa4"})
+    listed = {text("An op in roles", op): names(f"The role of {op!r}", role) for op, role in roles.items()}
+    return FrozenDict({op: options[0] if len(options) == 1 else options for op, options in listed.items()})
+
+
+def _registers(registers: object) -> object:
+    if isinstance(registers, tuple | list):
+        if len(registers) != 2:
+            raise KernelvizError(
+                f"registers must be a number or (producer, consumer), not {registers!r:.100}."
+            )
+        return tuple(whole_number("registers", count, 8) for count in registers)
+    return whole_number("registers", registers, 8)
+
+
+# Knobs with these names mean the same in every kernel that has them.
+_CHECKS: dict[str, Any] = {
+    "cluster": lambda value: sizes("cluster", value, "mn"),
+    "order": _order,
+    "group": lambda value: whole_number("group", value, most=MAX_ITEMS),
+    "split": grids.as_split,
+    "fixup": lambda value: choice("fixup", value, FIXUPS),
+    "persistent": lambda value: flag("persistent", value),
+    "blocks": lambda value: whole_number("blocks", value, most=MAX_ITEMS),
+    "stages": lambda value: whole_number("stages", value, most=MAX_STAGES),
+    "warps": lambda value: whole_number("warps", value, most=32),
+    "roles": _roles,
+    "registers": _registers,
+}

@@ -1,0 +1,203 @@
+"""The built-in attention kernel: its problem, knobs and grid. Its loops are in flash_loops.py."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from kernelviz.errors import KernelvizError, flag, whole_number
+from kernelviz.frozen import settle
+from kernelviz.hardware import DTYPE_BYTES, GPU, dtype_name
+from kernelviz.kernels import flash_loops
+from kernelviz.kernels.base import PRESETS, Kernel
+from kernelviz.kernels.matmul import MAX_SIZE, checked_tile, output_bytes
+from kernelviz.kernels.roles import with_knobs
+from kernelviz.kernels.work import Grid, Pass, Stream, check_tile_count
+from kernelviz.pipeline import Loop
+
+MAX_HEAD_DIM = 1024
+# By MMA instruction, the default first. A forward block owns the rows and a backward block the columns.
+_FORWARD_TILES = {
+    "tcgen05": [(256, 128), (128, 128), (256, 64), (128, 64), (64, 64), (64, 32), (16, 16)],
+    "wgmma": [(128, 128), (128, 176), (192, 192), (192, 128), (128, 80), (128, 64), (64, 128), (64, 64), (64, 32), (16, 16)],
+    "": [(128, 64), (128, 128), (128, 32), (64, 128), (64, 64), (64, 32), (32, 32), (16, 16)],
+}  # fmt: skip
+_BACKWARD_TILES = [(128, 128), (80, 128), (64, 128), (32, 128), (64, 64), (32, 64), (32, 32), (16, 16)]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Attention(Kernel):
+    """FlashAttention's forward or backward pass. `kv.attention` makes one."""
+
+    LOOP_KNOBS: ClassVar[tuple[str, ...]] = ("tile", "roles", "warps", "stages", "overlap")
+    FAMILY: ClassVar[str] = "attention"
+
+    seq: int
+    head_dim: int
+    heads: int = 1
+    kv_heads: Any = None
+    batch: int = 1
+    causal: bool = False
+    backward: bool = False
+    kv_cache_write: bool = False
+    dtype: str = "bf16"
+    tile: Any = None
+    stages: Any = None
+    warps: Any = None
+    roles: Any = None
+    overlap: Any = None
+    registers: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settle(
+            self,
+            kv_heads=self.heads if self.kv_heads is None else self.kv_heads,
+            dtype=dtype_name(self.dtype),
+        )
+        for key in ("seq", "heads", "kv_heads", "batch"):
+            settle(self, **{key: whole_number(key, getattr(self, key), most=MAX_SIZE)})
+        settle(self, head_dim=whole_number("head_dim", self.head_dim, most=MAX_HEAD_DIM))
+        for key in ("causal", "backward", "kv_cache_write", *["overlap"] * (self.overlap is not None)):
+            settle(self, **{key: flag(key, getattr(self, key))})
+        if self.tile is not None:
+            settle(self, tile=checked_tile(self.tile, "mn", (16, 16)))
+        if self.heads % self.kv_heads:
+            raise KernelvizError(
+                f"{self.heads} heads cannot share {self.kv_heads} kv_heads evenly. Make heads a multiple of it."
+            )
+
+    @property
+    def title(self) -> str:
+        name = "causal " * self.causal + "attention" + " backward" * self.backward
+        return f"{name.capitalize()} {self.batch}×{self.heads}×{self.seq}×{self.head_dim}, {self.dtype}"
+
+    def replace(self, **changes: Any) -> Self:
+        if "heads" in changes and self.kv_heads == self.heads:
+            changes.setdefault("kv_heads", None)
+        return super().replace(**changes)
+
+    def presets(self, gpu: GPU) -> tuple[str, ...]:
+        return tuple(name for name in PRESETS if name != "fa4" or gpu.mma == "tcgen05")
+
+    def without_problem(self) -> Self:
+        sizes = dict.fromkeys(["seq", "heads", "kv_heads", "batch"], 1)
+        return super().without_problem()._with(**sizes, causal=False, kv_cache_write=False)
+
+    def _shape(self, gpu: GPU) -> flash_loops.Shape:
+        depth = math.ceil(self.head_dim / 16) * 16
+        return flash_loops.Shape(
+            gpu, self.dtype, depth, self.tile, self.stages, self.warps, self.overlap, self.backward
+        )
+
+    def loop(self, gpu: GPU) -> Loop:
+        build = functools.partial(flash_loops.loop, self._shape(gpu))
+        return with_knobs(build, self.presets(gpu), self.roles, self.registers)
+
+    def expert(self, gpu: GPU) -> Self | None:
+        if self.roles != "auto" and not isinstance(self.roles, Mapping):
+            return None
+        return self._with(roles=self._shape(gpu).expert_preset)
+
+    def grid(self, gpu: GPU) -> Grid:
+        owned, stepped = self.tile[::-1] if self.backward else self.tile
+        rows, steps, sharing = -(-self.seq // owned), -(-self.seq // stepped), self.heads // self.kv_heads
+        check_tile_count(rows * self.heads * self.batch)
+        trips: Any = steps
+        if self.causal:
+            first = np.arange(rows) * owned
+            trips = (
+                steps - first // stepped
+                if self.backward
+                else np.minimum(-(-(first + owned) // stepped), steps)
+            )
+        element, result = DTYPE_BYTES[self.dtype], output_bytes(self.dtype)
+        step, tile = self.seq / steps * self.head_dim, self.seq / rows * self.head_dim
+        flops = 4.0 * self.batch * self.heads * self.seq**2 * self.head_dim / (1 + self.causal)
+        streams = [Stream("K and V", 2 * step * element, "")]
+        if self.backward:
+            streams = [Stream("Q and dO", 2 * step * element, "n"), Stream("dQ", 4 * step, "n", written=True)]
+        return Grid(
+            (rows, sharing),
+            trips,
+            flops=flops * (2.5 if self.backward else 1),
+            batch=self.batch * self.kv_heads,
+            streams=streams,
+            tile_reads=tile * element * (1 + self.backward),
+            tile_writes=tile * result * (1 + self.backward),
+            dtype=self.dtype,
+            passes=self._passes(gpu),
+        )
+
+    def _passes(self, gpu: GPU) -> list[Pass]:
+        head, element = self.batch * self.seq * self.head_dim, DTYPE_BYTES[self.dtype]
+        passes = []
+        if self.kv_cache_write:
+            moved = 4 * head * self.kv_heads * element
+            passes.append(Pass("KV-cache write", moved, gpu.layer_us, gpu.cache_write_efficiency))
+        if self.backward:
+            rate = gpu.launch_us, gpu.dram_efficiency
+            passes.append(Pass("row sums of O·dO", head * self.heads * (2 * element + 4), *rate))
+            passes.append(Pass("convert dQ", head * self.heads * (element + 4), *rate, last=True))
+        return passes
+
+    def options(self, knob: str, gpu: GPU) -> Sequence[Any]:
+        if knob == "tile":
+            return _BACKWARD_TILES if self.backward else _FORWARD_TILES.get(gpu.mma, _FORWARD_TILES[""])
+        owned = self.tile[1 if self.backward else 0] if self.tile else 0
+        if knob == "roles":
+            if gpu.copy != "tma" or owned % 64:
+                return ["unified"]
+            fa4 = ["fa4"] * (gpu.mma == "tcgen05")
+            return [*fa4, *["pingpong"] * (owned >= 128), "cooperative", "unified"]
+        if knob == "warps":
+            if self.roles == "unified" and owned % 192:
+                return [8, 4] if owned >= 128 and gpu.mma != "mma.sync" else [4, 8] if owned >= 64 else [2, 1]
+            if gpu.mma == "tcgen05" and self.roles != "pingpong" and owned == 128 and not self.backward:
+                return [4, 8]
+            return [12] if owned % 192 == 0 else [8] if owned >= 128 or self.roles == "pingpong" else [4]
+        if knob == "stages":
+            return [2, 3, 1]
+        if knob == "overlap":
+            return [True]
+        if knob == "order":
+            return ["longest_first", "column"] if self.causal else ["column"]
+        return super().options(knob, gpu)
+
+
+def attention(seq: int, head_dim: int, heads: int = 1, **settings: Any) -> Attention:
+    """A FlashAttention kernel. Knobs that are left out get defaults, or are searched by `tune`.
+
+    Parameters
+    ----------
+    seq, head_dim, heads, kv_heads, batch, dtype, causal, backward
+        The problem. `kv_heads` equals `heads` unless given.
+    kv_cache_write
+        Time the layer as a server runs it: with its fixed cost, and the write of K and V to a paged cache.
+    tile
+        Rows of Q and rows of K. A forward block owns the first and a backward block the second.
+    stages, warps, registers
+        As for `kv.gemm`.
+    roles
+        "unified", "cooperative", "pingpong", "fa4", "auto", or a dict from op to role.
+    overlap
+        Whether a warp group may run its softmax while its own MMAs are in flight. The default is True.
+    order, persistent, blocks, cluster
+        As for `kv.grid.plan`. Causal attention defaults to the order "longest_first".
+
+    Raises
+    ------
+    KernelvizError
+        For an unknown knob, with the nearest valid name, or a value that no GPU could run.
+
+    Examples
+    --------
+    >>> attention(seq=8192, head_dim=128, heads=16, causal=True).title
+    'Causal attention 1×16×8192×128, bf16'
+    """
+    return Attention(seq=seq, head_dim=head_dim, heads=heads).replace(**settings)

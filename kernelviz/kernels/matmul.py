@@ -1,0 +1,274 @@
+"""The built-in GEMM."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from kernelviz.errors import KernelvizError, whole_number
+from kernelviz.frozen import settle
+from kernelviz.grid.launch import sizes
+from kernelviz.hardware import DTYPE_BYTES, GPU, dtype_name
+from kernelviz.kernels import roles as role_names
+from kernelviz.kernels.base import Kernel
+from kernelviz.kernels.costs import COMPUTE_REGISTERS, Costs, limits
+from kernelviz.kernels.work import Grid, Stream
+from kernelviz.pipeline import Buffer, Edge, Loop, Once, Role
+
+MAX_SIZE = 1 << 31
+MAX_TILE_SIDE = 4096
+_PRESETS = ("unified", "cooperative", "pingpong", "auto")
+_ROWS = (16, 32, 64, 128, 192, 256)
+_COLUMNS = (16, 32, 64, 96, 128, 160, 192, 256)
+_K_BYTES = (128, 64, 256)
+_MOST_STAGING_BYTES = 16384
+
+
+def output_bytes(dtype: str) -> int:
+    """The bytes of a result element. FP8 kernels write 16-bit results."""
+    return max(2, DTYPE_BYTES[dtype])
+
+
+def checked_tile(tile: object, sides: str, multiples: Sequence[int]) -> Any:
+    """A tile that MMA instructions can cover."""
+    checked = sizes("tile", tile, sides)
+    for side, size, multiple in zip(sides, checked, multiples, strict=True):
+        whole_number(f"The {side} of tile", size, most=MAX_TILE_SIDE)
+        if size % multiple:
+            raise KernelvizError(
+                f"The {side} of tile is {size}, and MMA instructions need a multiple of {multiple}. "
+                f"Use {max(multiple, round(size / multiple) * multiple)}."
+            )
+    return checked
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Gemm(Kernel):
+    """`batch` products of an m x k and a k x n matrix. `kv.gemm` makes one."""
+
+    LOOP_KNOBS: ClassVar[tuple[str, ...]] = ("tile", "roles", "warps", "stages")
+    FAMILY: ClassVar[str] = "gemm"
+
+    m: int
+    n: int
+    k: int
+    dtype: str = "bf16"
+    batch: int = 1
+    tile: Any = None
+    stages: Any = None
+    warps: Any = None
+    roles: Any = None
+    registers: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settle(
+            self,
+            **{key: whole_number(key, getattr(self, key), most=MAX_SIZE) for key in ("m", "n", "k", "batch")},
+        )
+        settle(self, dtype=dtype_name(self.dtype))
+        if self.tile is not None:
+            settle(self, tile=checked_tile(self.tile, "mnk", (16, 8, 32 // DTYPE_BYTES[self.dtype])))
+
+    @property
+    def title(self) -> str:
+        return (
+            f"GEMM {self.m}×{self.n}×{self.k}"
+            + (f" ×{self.batch}" if self.batch > 1 else "")
+            + f", {self.dtype}"
+        )
+
+    def presets(self, gpu: GPU) -> tuple[str, ...]:
+        return _PRESETS
+
+    def without_problem(self) -> Self:
+        return super().without_problem()._with(m=1, n=1, k=1, batch=1)
+
+    def loop(self, gpu: GPU) -> Loop:
+        paired = gpu.mma == "tcgen05" and self.cluster is not None and self.cluster[0] % 2 == 0
+        build = functools.partial(_loop, gpu, self.dtype, self.tile, self.stages, self.warps, paired)
+        return role_names.with_knobs(build, _PRESETS, self.roles, self.registers)
+
+    def grid(self, gpu: GPU) -> Grid:
+        rows, columns, steps = (
+            -(-size // side) for size, side in zip((self.m, self.n, self.k), self.tile, strict=True)
+        )
+        step_bytes, elements = self.k / steps * DTYPE_BYTES[self.dtype], self.m * self.n / (rows * columns)
+        return Grid(
+            (rows, columns),
+            steps,
+            flops=2.0 * self.batch * self.m * self.n * self.k,
+            batch=self.batch,
+            streams=(
+                Stream("A", self.m / rows * step_bytes, "m"),
+                Stream("B", self.n / columns * step_bytes, "n"),
+            ),
+            tile_writes=elements * output_bytes(self.dtype),
+            partial_bytes=4 * elements,
+            dtype=self.dtype,
+        )
+
+    def least_step_cycles(self, gpu: GPU) -> tuple[float, Grid]:
+        return _least_step_cycles(gpu, self.dtype, self.tile), self.grid(gpu)
+
+    def options(self, knob: str, gpu: GPU) -> Sequence[Any]:
+        if knob == "tile":
+            return self._tiles(gpu)
+        if knob == "roles":
+            if gpu.copy != "tma":
+                return ["unified"]
+            return (
+                ["pingpong", "cooperative", "unified"]
+                if gpu.mma == "tcgen05"
+                else ["cooperative", "pingpong", "unified"]
+            )
+        if knob == "warps":
+            return self._warps(gpu)
+        if knob == "stages":
+            stage_bytes = (self.tile[0] + self.tile[1] // 2) * self.tile[2] * DTYPE_BYTES[self.dtype]
+            wanted = (4, 3, 5, 2, 6, 1) if self.roles == "unified" else (8, 7, 6, 5, 4, 3, 2, 1)
+            return [n for n in wanted if n == 1 or (n - 1) * stage_bytes <= gpu.shared_bytes_per_block]
+        if knob == "cluster" and gpu.max_cluster > 1 and self.roles != "unified":
+            return [(1, 1), (2, 1), (1, 2)]
+        return super().options(knob, gpu)
+
+    def _tiles(self, gpu: GPU) -> list[tuple[int, int, int]]:
+        """Tiles that are not wasted on this problem: the usual ones first, the likeliest to be fast leading."""
+        element = DTYPE_BYTES[self.dtype]
+        sides = [_not_wasted(_ROWS, self.m), _not_wasted(_COLUMNS, self.n)]
+        depths = [size // element for size in _K_BYTES if size == _K_BYTES[1] or size // element < 2 * self.k]
+
+        def rank(tile: Any) -> tuple[bool, int, float, int]:
+            m, n, k = tile
+            waves = math.ceil(self.batch * math.ceil(self.m / m) * math.ceil(self.n / n) / gpu.sms)
+            step = (
+                _least_step_cycles(gpu, self.dtype, tile) + (m + n) * k * element / gpu.sm_bytes_per_clock / 2
+            )
+            unusual = bool(m & (m - 1) or n & (n - 1)) or m * n > 128 * 256
+            return unusual, depths.index(k), waves * step, m
+
+        return sorted(itertools.product(*sides, depths), key=rank)  # type: ignore[arg-type]
+
+    def _warps(self, gpu: GPU) -> list[int]:
+        elements = self.tile[0] * self.tile[1]
+        if self.roles == "pingpong":
+            return [8]
+        if self.roles != "unified" and gpu.mma == "tcgen05" and self.tile[0] % 64 == 0:
+            return [4, 8]
+        if self.roles != "unified" and gpu.copy == "tma":
+            return [12, 8, 4] if self.tile[0] == 192 else [8, 4] if self.tile[0] >= 128 else [4, 8]
+        wanted = (8, 4) if elements > 128 * 128 else (4, 8, 2) if elements > 64 * 64 else (4, 2, 1, 8)
+        return [warps for warps in wanted if warps == 1 or elements >= 128 * warps]
+
+
+def _not_wasted(sides: Sequence[int], size: int) -> list[int]:
+    """The sides up to the first that covers `size`, and 64, which asynchronous MMA needs."""
+    enough = next((side for side in sides if side >= size and not side & (side - 1)), sides[-1])
+    return [side for side in sides if side <= max(enough, 64)]
+
+
+def _least_step_cycles(gpu: GPU, dtype: str, tile: tuple[int, int, int]) -> float:
+    m, n, k = tile
+    share = gpu.sync_mma_share if m % 64 else 1
+    rows_loaded = m + n / (2 if gpu.mma == "tcgen05" and m % 64 == 0 else 1)
+    tensor = 2 * m * n * k / (gpu.tensor_flops(dtype) * share)
+    return max(tensor, rows_loaded * k * DTYPE_BYTES[dtype] / gpu.sm_bytes_per_clock)
+
+
+@functools.lru_cache(maxsize=4096)
+def _loop(
+    gpu: GPU, dtype: str, tile: tuple[int, int, int], stages: int, warps: int, paired: bool, preset: str
+) -> Loop:
+    """Two loads and an MMA, then an epilogue."""
+    (m, n, k), element, specialised = tile, DTYPE_BYTES[dtype], preset != "unified"
+    in_tmem = Costs(gpu, warps).instruction(m) == "tcgen05"
+    turns = 2 if preset == "pingpong" and not in_tmem else 1
+    if warps % turns:
+        raise KernelvizError(f"Ping-pong needs two equal groups, and warps is {warps}. Use warps=8.")
+    costs = Costs(gpu, warps // turns, specialised)
+    instruction = costs.instruction(m)
+    paired = paired and specialised and in_tmem
+    a_bytes, b_bytes = m * k * element, n * k * element // (1 + paired)
+    roles, loader, multiplier = _roles(costs, preset, instruction, turns, a_bytes + b_bytes)
+
+    loading = Costs(gpu, roles[0].warps, specialised)
+    options: Any = {"batch": a_bytes + b_bytes, "role": loader, "blocking": stages == 1 and not specialised}
+    load_a = loading.load("load_a", a_bytes, **{**options, "blocking": False})
+    load_b = loading.load("load_b", b_bytes, **options)
+    mma = costs.mma("mma", tile, dtype, instruction=instruction, paired=paired, role=multiplier)
+    edges = [Edge("load_a", "mma"), Edge("load_b", "mma"), Edge("mma", "mma", 1, delay=mma.cycles)]
+    edges += costs.prefetch(load_a, mma, stages, "A") + costs.prefetch(load_b, mma, stages, "B")
+
+    copies, result_bytes = costs.copies(stages, instruction), m * n * output_bytes(dtype)
+    accumulators = 2 if preset == "pingpong" else 1
+    buffers = [
+        Buffer("A", a_bytes, "load_a", ("mma",), copies),
+        Buffer("B", b_bytes, "load_b", ("mma",), copies),
+        costs.accumulator("accumulator", m, n, instruction, writer="mma", copies=accumulators // turns),
+    ]
+    if specialised:
+        buffers.append(Buffer("epilogue", min(result_bytes, _MOST_STAGING_BYTES)))
+    if specialised or in_tmem:
+        buffers.append(Buffer("barriers", 16 * stages if specialised else 8 * min(stages, 2)))
+    finisher = roles[-1].name if in_tmem else None
+    store = costs.store("epilogue", result_bytes, m * n, from_tmem=in_tmem, role=finisher, kind="epilogue")
+    name = f"GEMM {m}×{n}×{k}, {stages} stage{'s' * (stages > 1)}, {preset}"
+    after = [Once(store, ("mma",), accumulators)]
+    return Loop([load_a, load_b, mma], edges, buffers, roles, limits=limits(gpu), after=after, name=name)
+
+
+def _roles(
+    costs: Costs, preset: str, instruction: str, turns: int, stage_bytes: int
+) -> tuple[list[Role], Any, Any]:
+    """The roles, the loads' role and the MMA's."""
+    gpu, warps = costs.gpu, costs.warps
+    fragments = 32 if instruction == "mma.sync" else 0
+    if preset == "unified":
+        # Triton keeps a pointer for every 16 bytes that a thread copies, if it has the registers.
+        spare = max(0, 4 * costs.copy_instructions(stage_bytes) - 12 + fragments)
+        return [Role(role_names.EVERY_WARP, warps, COMPUTE_REGISTERS, spare)], *[role_names.EVERY_WARP] * 2
+    producer = role_names.helper_role(role_names.PRODUCER, gpu)
+    if instruction == "tcgen05":
+        roles = [producer, role_names.helper_role(role_names.MMA, gpu), Role("epilogue warps", warps, 64)]
+    else:
+        roles = [
+            producer,
+            Role("group" if turns > 1 else "consumers", warps, COMPUTE_REGISTERS, fragments, turns=turns),
+        ]
+    if preset == "auto":
+        return roles, (producer.name, roles[1].name), roles[1].name
+    return roles, producer.name, roles[1].name
+
+
+def gemm(m: int, n: int, k: int, **settings: Any) -> Gemm:
+    """A GEMM kernel. Knobs that are left out get defaults from `fit` and `simulate`, and are searched by `tune`.
+
+    Parameters
+    ----------
+    m, n, k, dtype, batch
+        The problem. `dtype` is "bf16" (the default), "fp16", "fp8" or "tf32".
+    tile, stages, warps
+        What one block covers along m, n and k; its buffers, counted as Triton does under "unified"; and its
+        compute warps.
+    roles
+        "unified", "cooperative", "pingpong", "auto", or a dict from op to role.
+    registers
+        A thread's registers, or (producer, consumer). Left out, each role gets what it needs.
+    cluster, order, group, split, fixup, persistent, blocks
+        As for `kv.grid.plan`.
+
+    Raises
+    ------
+    KernelvizError
+        For an unknown knob, with the nearest valid name, or a value that no GPU could run.
+
+    Examples
+    --------
+    >>> gemm(4096, 4096, 4096, dtype="float16", tile=(128, 208, 64))
+    kv.gemm(m=4096, n=4096, k=4096, dtype='fp16', tile=(128, 208, 64))
+    """
+    return Gemm(m=m, n=n, k=k).replace(**settings)

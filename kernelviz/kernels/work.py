@@ -1,0 +1,134 @@
+"""The grid of a kernel: how many tiles there are, how long each runs, and what memory each touches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelviz.errors import KernelvizError, choice, flag, real_number, whole_number
+from kernelviz.frozen import settle
+from kernelviz.grid.choices import MAX_ITEMS
+from kernelviz.grid.launch import MAX_K_STEPS, sizes
+
+_MOST = 1e30
+
+
+def check_tile_count(count: int) -> None:
+    """Refuse a grid that is too large, before anything of its size is built."""
+    if count > MAX_ITEMS:
+        raise KernelvizError(
+            f"This grid has {count:,} tiles, past the limit of {MAX_ITEMS:,}. Use larger tiles or a smaller problem."
+        )
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An operand of which a tile reads `bytes` in each iteration, on average, or adds to them if `written`.
+
+    `along` names the tile indices that its address depends on, beside the batch. A GEMM's A is along "m", so a
+    row of tiles shares it. "mn" is private to a tile, and "" is shared by a whole batch entry.
+    """
+
+    name: str
+    bytes: float
+    along: str = "mn"
+    written: bool = False
+
+    def __post_init__(self) -> None:
+        settle(
+            self,
+            bytes=real_number("A stream's bytes", self.bytes, most=_MOST),
+            along=choice("tile index", self.along, ("m", "n", "mn", "")),
+            written=flag("written", self.written),
+        )
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A small memory-bound kernel that is timed with the main one, before it unless it comes `last`."""
+
+    name: str
+    bytes: float
+    fixed_us: float
+    dram_efficiency: float
+    last: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """`batch` times `tiles` tiles, each running the loop `trips` times.
+
+    `trips` is a number, or an array with a column for each n (or one) and a row for each m, of one batch entry
+    or of all. A tile reads `tile_reads` and writes `tile_writes` bytes of its own outside the loop.
+    `partial_bytes` is the size of its partial sums; at 0 the loop cannot be split. `flops` counts the useful
+    tensor-core work of the whole grid, in `dtype`.
+    """
+
+    tiles: tuple[int, int]
+    trips: Any
+    flops: float = 0
+    batch: int = 1
+    streams: Sequence[Stream] = ()
+    tile_reads: float = 0
+    tile_writes: float = 0
+    partial_bytes: float = 0
+    dtype: str = "bf16"
+    passes: Sequence[Pass] = ()
+
+    def __post_init__(self) -> None:
+        settle(self, tiles=sizes("tiles", self.tiles, "mn"), batch=whole_number("batch", self.batch))
+        check_tile_count(self.count)
+        for key in ("flops", "tile_reads", "tile_writes", "partial_bytes"):
+            settle(self, **{key: real_number(key, getattr(self, key), most=_MOST)})
+        if isinstance(self.trips, int) or np.ndim(self.trips) == 0:
+            settle(self, trips=whole_number("trips", self.trips, 0, MAX_K_STEPS))
+            return
+        trips = np.asarray(self.trips)
+        trips = trips[:, None] if trips.ndim == 1 else trips
+        rows, columns = self.tiles
+        fits = (
+            trips.ndim == 2
+            and trips.shape[0] in (1, rows, rows * self.batch)
+            and trips.shape[1] in (1, columns)
+        )
+        if not fits or trips.dtype.kind not in "iu" or trips.min() < 0 or trips.max() > MAX_K_STEPS:
+            raise KernelvizError(
+                f"trips must be a whole number from 0 to {MAX_K_STEPS:,}, or an array of them with {rows} rows "
+                f"and 1 or {columns} columns; it has the shape {trips.shape} and the type {trips.dtype}."
+            )
+        settle(self, trips=int(trips.max()) if trips.min() == trips.max() else trips.astype(np.int64))
+
+    @property
+    def count(self) -> int:
+        """How many tiles there are."""
+        return self.batch * self.tiles[0] * self.tiles[1]
+
+    @property
+    def even(self) -> bool:
+        """Whether all tiles run equally long."""
+        return isinstance(self.trips, int)
+
+    @property
+    def most_trips(self) -> int:
+        """The trips of the longest tile."""
+        return int(self.trips if self.even else self.trips.max())
+
+    @property
+    def mean_trips(self) -> float:
+        """The trips of an average tile."""
+        return float(self.trips if self.even else self.trips.mean())
+
+    def sharers(self, stream: Stream) -> int:
+        """How many tiles read the same panel of a stream."""
+        return (1 if "m" in stream.along else self.tiles[0]) * (1 if "n" in stream.along else self.tiles[1])
+
+    def distinct_bytes(self, stream: Stream) -> float:
+        """The bytes of a stream that have to come from DRAM at least once."""
+        if self.even:
+            return stream.bytes * self.trips * self.count / self.sharers(stream)
+        trips = self.trips.reshape(-1, min(len(self.trips), self.tiles[0]), self.trips.shape[1])
+        shared_axes = tuple(axis for axis, name in ((1, "m"), (2, "n")) if name not in stream.along)
+        return float(stream.bytes * trips.max(axis=shared_axes).mean() * self.count / self.sharers(stream))

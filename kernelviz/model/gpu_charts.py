@@ -1,0 +1,106 @@
+"""The whole GPU as charts: the SM Timeline, bandwidth over time and the map of tiles."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from kernelviz.charts import Heatmap, Plot, Series
+from kernelviz.errors import choice
+from kernelviz.model.execution import pass_us
+from kernelviz.timeline import Timeline
+
+if TYPE_CHECKING:
+    from kernelviz.model.simulation import Run
+
+_MOST_STEPS = 400
+
+
+def sms(run: Run) -> Timeline:
+    """A lane for each SM, with a span for each phase of each work item."""
+    ran, count = run._execution, run.gpu.sms
+    items, spent = ran.items, ran.dispatch
+    lanes = np.array([f"SM {sm}" for sm in range(count)], object)
+    fixup = ["add partial sums", "store partial sums"] if run.kernel.fixup == "owner" else ["atomic add"] * 2
+    phases = [
+        (spent.lead, "load", ["prologue"] * 2, items.padding),
+        (spent.loop, "mma" if ran.work.flops else "math", ["main loop", "padding tile"], items.padding),
+        (spent.wait, "stall", ["waits for partial sums"] * 2, items.padding),
+        (spent.fixup, "fixup", fixup, items.partial),
+        (spent.epilogue, "epilogue", ["epilogue"] * 2, items.padding),
+    ]
+    frames, begin = [], spent.start
+    for cycles, kind, labels, which in phases:
+        at = np.flatnonzero(cycles > 0)
+        spans = {
+            "lane": lanes[spent.slot[at] % ran.sms],
+            "start": ran.at(begin[at]),
+            "end": ran.at(begin[at] + cycles[at]),
+            "label": np.array(labels, object)[which[at].astype(int)],
+            "kind": kind,
+            **{name: getattr(items, name)[at] for name in ("block", "m", "n", "k_start", "k_count")},
+            "slot": spent.slot[at] // ran.sms,
+        }
+        frames.append(pd.DataFrame(spans))
+        begin = begin + cycles
+    for start, end, label in _outside(run):
+        frames.append(
+            pd.DataFrame(
+                {"lane": lanes, "start": start, "end": end, "label": label, "kind": "overhead", "slot": 0}
+            )
+        )
+    table = pd.concat([frame for frame in frames if len(frame)], ignore_index=True)
+    table = table.astype(dict.fromkeys(["block", "m", "n", "k_start", "k_count"], "Int64"))
+    title = f"{run.kernel.title} on {run.gpu.name}: {run.time_us:,.1f} µs"
+    return Timeline(table, unit="µs", lanes=tuple(lanes), title=title)
+
+
+def _outside(run: Run) -> list[tuple[float, float, str]]:
+    """The launch, and the small kernels before and after the main one."""
+    ran, spans = run._execution, []
+    clock = {False: 0.0, True: float(ran.us[-1])}
+    for small_kernel in ran.work.passes:
+        start = clock[small_kernel.last]
+        clock[small_kernel.last] += pass_us(small_kernel, run.gpu)
+        spans.append((start, clock[small_kernel.last], small_kernel.name))
+    return [*spans, (clock[False], float(ran.us[0]), "launch")]
+
+
+def bandwidth(run: Run) -> Plot:
+    """The main kernel's traffic, in TB/s."""
+    ran = run._execution
+    times, lengths = ran.us[1:], np.diff(ran.cycles)[1:]
+    edges = times if len(times) <= _MOST_STEPS else np.linspace(times[0], times[-1], _MOST_STEPS)
+    series = []
+    for name, rate in (("L2", ran.demand.l2), ("DRAM", ran.demand.dram_read + ran.demand.dram_write)):
+        moved = np.interp(edges, times, np.concatenate([[0], (rate * lengths).cumsum()]))
+        speed = np.diff(moved) / np.diff(edges) / 1e6
+        series.append(Series(name, np.concatenate([[0], edges]), np.concatenate([[0], speed, [0]]), "steps"))
+    series.append(Series("DRAM peak", [0, run.time_us], [run.gpu.dram_tb_s] * 2, "dashed"))
+    return Plot(series, x_title="Time (µs), simulated", y_title="TB/s", title="Bandwidth over time")
+
+
+def tile_map(run: Run, by: str) -> Heatmap:
+    """A cell for each output tile."""
+    by = choice("way to colour tiles", by, ("sm", "wave", "l2_hits"))
+    ran = run._execution
+    items, spent, (rows, columns) = ran.items, ran.dispatch, ran.work.tiles
+    real = ~items.padding
+    tile, values = items.m * columns + items.n, np.full(ran.work.count, np.nan)
+    if by == "l2_hits":
+        read = np.bincount(tile[real], (ran.l2_bytes - ran.dram_writes)[real], len(values))
+        missed = np.bincount(tile[real], ran.dram_reads[real], len(values))
+        values = 100 * np.clip(1 - missed / np.maximum(read, 1), 0, 1)
+    else:
+        order = np.lexsort((spent.start, spent.slot))
+        wave = np.empty_like(order)
+        wave[order] = np.arange(len(order)) - spent.slot[order].searchsorted(spent.slot[order])
+        finishes = real & ~items.partial
+        values[tile[finishes]] = (spent.slot % ran.sms if by == "sm" else wave)[finishes]
+    name = {"sm": "SM", "wave": "Wave", "l2_hits": "L2 hits (%)"}[by]
+    matrix = values.reshape(rows * ran.work.batch, columns)
+    return Heatmap(
+        matrix, x_title="Tile n", y_title="Tile m", value_title=name, title="Output tiles, simulated"
+    )

@@ -1,0 +1,117 @@
+"""What one block takes of an SM: shared memory, tensor memory, registers and warps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from kernelviz.hardware import GPU
+from kernelviz.kernels.costs import TMEM_COLUMN_BYTES
+from kernelviz.pipeline import Loop, storage
+from kernelviz.pipeline.storage import REGISTER_STEP, rounded_registers
+
+MAX_THREADS = 1024
+_LEAST_TMEM_COLUMNS = 32
+_SHARED_STEP = 128
+
+
+@dataclass(frozen=True)
+class Usage:
+    """`shared` has bytes and `tmem` columns, by buffer. `registers`, `registers_needed` and `warps` are by role.
+
+    `room` says how many blocks each resource of an SM has room for. `problems` are the hard limits passed.
+    """
+
+    shared: Mapping[str, int]
+    tmem: Mapping[str, int]
+    tmem_columns: int
+    registers: Mapping[str, int]
+    registers_needed: Mapping[str, int]
+    warps: Mapping[str, int]
+    room: Mapping[str, int]
+    problems: tuple[str, ...]
+
+    @property
+    def fits(self) -> bool:
+        """Whether the kernel can be launched at all."""
+        return not self.problems
+
+    @property
+    def spilled(self) -> dict[str, int]:
+        """For each role that spills, the registers that a thread is short of."""
+        short = {role: needed - self.registers[role] for role, needed in self.registers_needed.items()}
+        return {role: count for role, count in short.items() if count > 0}
+
+    @property
+    def spills(self) -> bool:
+        """Whether some role needs more registers than it gets."""
+        return bool(self.spilled)
+
+    @property
+    def shared_bytes(self) -> int:
+        """The block's shared memory."""
+        return sum(self.shared.values())
+
+    @property
+    def blocks_per_sm(self) -> int:
+        """How many blocks an SM holds at once."""
+        return min(self.room.values()) if self.fits else 0
+
+
+def _allocation(loop: Loop, needed: Mapping[str, int], gpu: GPU) -> dict[str, int]:
+    """Each role's registers: what it wants, up to the highest cap at which the block fits the register file."""
+    roles = [role for role in loop.roles if role.name in needed]
+    wanted = {role.name: rounded_registers(needed[role.name] + role.spare) for role in roles}
+    if not gpu.moves_registers:
+        wanted = dict.fromkeys(wanted, max(wanted.values(), default=0))
+    cap = min(rounded_registers(gpu.registers_per_thread), max(wanted.values(), default=0))
+    while True:
+        given = {r.name: r.registers or min(wanted[r.name], cap, gpu.registers_per_thread) for r in roles}
+        if cap <= REGISTER_STEP or storage.register_file_used(loop, given) <= gpu.registers_per_sm:
+            return given
+        cap -= REGISTER_STEP
+
+
+def usage(loop: Loop, role_of: Mapping[str, str | None], gpu: GPU) -> Usage:
+    """What a loop takes with its ops in these roles."""
+    shared = {name: size for name, (size, _) in storage.homes(loop, "shared").items()}
+    tmem = {name: -(-size // TMEM_COLUMN_BYTES) for name, (size, _) in storage.homes(loop, "tensor").items()}
+    columns = max(_LEAST_TMEM_COLUMNS, 1 << (sum(tmem.values()) - 1).bit_length()) if tmem else 0
+    needed = storage.registers_needed(loop, role_of)
+    registers = _allocation(loop, needed, gpu)
+    warps = {role.name: role.warps * role.turns for role in loop.roles if role.name in needed}
+    shared_bytes, in_file = sum(shared.values()), storage.register_file_used(loop, registers)
+    taken = {
+        "shared memory": (shared_taken(shared_bytes, gpu), gpu.shared_bytes_per_sm),
+        "registers": (in_file, gpu.registers_per_sm),
+        "tensor memory": (columns, gpu.tmem_columns),
+        "warps": (sum(warps.values()), gpu.warps_per_sm),
+        "block slots": (1, gpu.blocks_per_sm),
+    }
+    room = {name: there_is // used for name, (used, there_is) in taken.items() if used}
+    hard_limits = (
+        ("bytes of shared memory", shared_bytes, gpu.shared_bytes_per_block, shared),
+        ("columns of tensor memory", columns, gpu.tmem_columns, tmem),
+        ("registers a thread", max(registers.values(), default=0), gpu.registers_per_thread, registers),
+        ("registers", in_file, gpu.registers_per_sm, {}),
+        ("warps", sum(warps.values()), MAX_THREADS // gpu.warp_size, warps),
+    )
+    problems = [
+        f"It needs {used:,} {what}{_itemised(parts)}, and {gpu.name} allows a block {most:,}."
+        for what, used, most, parts in hard_limits
+        if used > most
+    ]
+    if not problems:
+        problems = [
+            f"An SM of {gpu.name} has too little {name} for one block." for name in room if not room[name]
+        ]
+    return Usage(shared, tmem, columns, registers, needed, warps, room, tuple(problems))
+
+
+def shared_taken(shared_bytes: int, gpu: GPU) -> int:
+    """What a block takes of the SM's shared memory, with the driver's share."""
+    return -(-shared_bytes // _SHARED_STEP) * _SHARED_STEP + gpu.shared_bytes_reserved
+
+
+def _itemised(parts: Mapping[str, int]) -> str:
+    return f" ({', '.join(f'{name} {size:,}' for name, size in parts.items())})" if len(parts) > 1 else ""

@@ -1,0 +1,79 @@
+"""One block of a run as a warp Timeline, slowed as that block is by the rest of the GPU."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kernelviz.errors import KernelvizError, whole_number
+from kernelviz.kernels.costs import STORE
+from kernelviz.model.limit import memory_level
+from kernelviz.pipeline import Once, Op
+from kernelviz.pipeline.replay import Throttle, Tile, replay
+from kernelviz.timeline import Timeline
+
+if TYPE_CHECKING:
+    from kernelviz.model.simulation import Run
+
+MOST_TILES = 4
+MOST_OPS = 40_000
+
+
+def warps(run: Run, block: int | None, critical: bool) -> Timeline:
+    """The first tiles of a block, and any split ones. The default is the first block that runs the most steps."""
+    items, schedule = run._execution.items, run.schedule
+    if block is None:
+        block = int(np.bincount(items.block, items.k_count * ~items.padding).argmax())
+    own = np.flatnonzero(items.block == whole_number("block", block, 0))
+    if not len(own):
+        raise KernelvizError(f"Block {block} has no work. Pick one from the block column of run.sms.spans.")
+    split = own[items.partial[own] | (items.peers[own] > 0)][:MOST_TILES]
+    shown = np.union1d(own[: MOST_TILES - len(split)], split)
+    most_trips = max(1, MOST_OPS // len(shown) // len(schedule.loop.ops))
+    tiles = [Tile(min(int(items.k_count[item]), most_trips), _after(run, item)) for item in shown]
+    title = f"{schedule.loop.name or run.kernel.title} on {run.gpu.name}: block {block}"
+    title += f", {len(shown)} of its {len(own)} tiles" * (len(shown) < len(own))
+    title += f", each cut to {most_trips:,} iterations" * bool(items.k_count[shown].max() > most_trips)
+    return replay(schedule, tiles, critical=critical, throttles=_throttles(run, shown), title=title)
+
+
+def _throttles(run: Run, shown: np.ndarray) -> list[Throttle]:
+    """What other blocks take of the SM's busiest unit and of memory, while these items run."""
+    ran, ops, ii = run._execution, run.schedule.loop.ops, run.schedule.ii
+    moments = ran.cycles[1:-1, None]
+    during = ((ran.dispatch.start[shown] <= moments) & (moments < ran.dispatch.end[shown])).any(axis=1)
+    lengths = np.diff(ran.cycles)[1:][during]
+    if not lengths.sum():
+        return []
+    sharing = float(ran.demand.sharing[during] @ lengths / lengths.sum())
+    slowdown = float(np.diff(ran.us)[1:][during].sum() * ran.clock_ghz * 1e3 / lengths.sum())
+    throttles = []
+    if sharing > 1.005:
+        users = [op.name for op in ops if run._busiest in op.holds or run._busiest in op.draws]
+        throttles.append(Throttle(users, ii * sharing, f"{run._busiest}, shared with other blocks"))
+    if slowdown > sharing * 1.005:
+        movers = [op.name for op in ops if op.variable or op.unit == STORE]
+        throttles.append(Throttle(movers, ii * slowdown, f"{memory_level(ran, run, during)[0]} bandwidth"))
+    return throttles
+
+
+def _after(run: Run, item: int) -> list[Once] | None:
+    """What follows the loop of a split tile's piece; None for a whole tile."""
+    ran, loop = run._execution, run.schedule.loop
+    wait, fixup = int(ran.dispatch.wait[item]), int(ran.dispatch.fixup[item])
+    if not fixup:
+        return None
+    like = loop.after[0] if loop.after else Once(Op("epilogue", STORE, 0), (loop.order[-1],))
+    finishes = run.kernel.fixup == "owner" and not ran.items.partial[item]
+    name = (
+        "add partial sums"
+        if finishes
+        else "store partial sums"
+        if run.kernel.fixup == "owner"
+        else "atomic add"
+    )
+    steps = [Op("waits for partial sums", STORE, 0, wait, like.op.role, wait, kind="stall")] * (wait > 0)
+    steps.append(Op(name, STORE, fixup, role=like.op.role, kind="fixup"))
+    return [*(dataclasses.replace(like, op=op) for op in steps), *(loop.after if finishes else ())]
