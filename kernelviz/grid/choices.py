@@ -179,6 +179,6 @@ def _from_data(data: Mapping[str, Any]) -> object:
 def policy_name(policy: object) -> str:
     """The standard name of a split that was given by name, as a sieve stores it."""
     if not isinstance(policy, str):
-        raise KernelvizError(f'A sieve takes policies by name, such as "stream_k:2", not {policy!r:.100}.')
+        raise KernelvizError(f'Give policies by name, such as "stream_k:2", not {policy!r:.100}.')
     split = _named_split(policy)
     return split if isinstance(split, str) else "cutlass"

@@ -109,8 +109,8 @@ class Sieve:
 
         Raises KernelvizError for no sizes or more than 100,000, or a size at which no policy can run.
         """
-        names = tuple(dict.fromkeys(map(policy_name, _listed("policies", policies, MAX_POLICIES))))
-        unique = dict.fromkeys(_size(size) for size in _listed("sizes", sizes, MAX_SIZES))
+        names = checked_policies(policies)
+        unique = dict.fromkeys(checked_size(size) for size in listed("sizes", sizes, MAX_SIZES))
         rate = _rate(false_positive_rate)
         return cls._of({size: {_cheapest(size, names, cost)} for size in unique}, names, rate, label, cost)
 
@@ -123,9 +123,9 @@ class Sieve:
         Raises KernelvizError, naming the line, for a cell that cannot be read.
         """
         winners = read_winners(path)
-        _listed("sizes", winners, MAX_SIZES)
+        listed("sizes", winners, MAX_SIZES)
         others = sorted(set().union(*winners.values()) - set(POLICIES))
-        names = tuple(_listed("policies", (*POLICIES, *others), MAX_POLICIES))
+        names = checked_policies((*POLICIES, *others))
         return cls._of(winners, names, _rate(false_positive_rate), label, cost)
 
     @classmethod
@@ -151,11 +151,11 @@ class Sieve:
 
     def seen(self, size: Size) -> bool:
         """Whether this (m, n, k) was tuned. One new size in a billion is taken for a tuned one."""
-        return _size(size) in self._seen
+        return checked_size(size) in self._seen
 
     def candidates(self, size: Size) -> tuple[str, ...]:
         """The policies that are not ruled out for this (m, n, k): all of them, if it was not tuned."""
-        size = _size(size)
+        size = checked_size(size)
         passed = tuple(one.name for one in self._filters if size in one) if size in self._seen else ()
         return passed or self.policies
 
@@ -164,7 +164,7 @@ class Sieve:
 
         Raises KernelvizError if one is needed and neither this call nor the sieve has it.
         """
-        size, cost = _size(size), self.cost if cost is None else cost
+        size, cost = checked_size(size), self.cost if cost is None else cost
         seen, candidates = self.seen(size), self.candidates(size)
         if len(candidates) == 1:
             return SieveChoice(size, candidates[0], seen, candidates)
@@ -236,7 +236,13 @@ def _stored_filter(entry: Mapping[str, Any]) -> Bloom:
     return Bloom(entry["name"], hashes, base64.b64decode(entry["bits"]))
 
 
-def _size(size: object) -> Size:
+def checked_policies(policies: object) -> tuple[str, ...]:
+    """A user's policies by their standard names, each once."""
+    return tuple(dict.fromkeys(map(policy_name, listed("policies", policies, MAX_POLICIES))))
+
+
+def checked_size(size: object) -> Size:
+    """A user's (m, n, k)."""
     return checked_sizes("a size", size, "mnk")
 
 
@@ -244,16 +250,14 @@ def _rate(rate: object) -> float:
     return real_number("false_positive_rate", rate, least=1e-12, most=0.5)
 
 
-def _listed(what: str, values: Any, most: int) -> list[Any]:
+def listed(what: str, values: Any, most: int) -> list[Any]:
     """From 1 to `most` values, without running an endless iterator to its end."""
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise KernelvizError(f"{what} must be a list, not {values!r:.100}.")
-    listed = list(itertools.islice(values, most + 1))
-    if not 1 <= len(listed) <= most:
-        raise KernelvizError(
-            f"A sieve takes from 1 to {most:,} {what}, and got {'more' if listed else 'none'}."
-        )
-    return listed
+    taken = list(itertools.islice(values, most + 1))
+    if not 1 <= len(taken) <= most:
+        raise KernelvizError(f"Expected from 1 to {most:,} {what}, and got {'more' if taken else 'none'}.")
+    return taken
 
 
 def _cheapest(size: Size, policies: tuple[str, ...], cost: Cost) -> str:
