@@ -1,0 +1,7 @@
+"""CUDA and PTX on the CPU, by hierarchical collapsing (COX). See docs/cuda.md."""
+
+from kernelviz.simt.compiler import has_compiler
+from kernelviz.simt.examples import example
+from kernelviz.simt.kernel import CudaKernel, cuda_kernel
+
+__all__ = ["CudaKernel", "cuda_kernel", "example", "has_compiler"]

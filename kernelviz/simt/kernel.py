@@ -1,0 +1,305 @@
+"""`kv.cuda_kernel`: a CUDA kernel that runs on numpy arrays."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from kernelviz import files
+from kernelviz.errors import KernelvizError, KernelvizWarning, choice, unknown, whole_number
+from kernelviz.hardware import GPULike
+from kernelviz.simt import arguments, compiler, declarations, layout, ptx, runner, sources
+from kernelviz.simt.binary import Binary, plain_name
+from kernelviz.simt.frames import Dim3, Launch
+from kernelviz.simt.regions import Form
+
+if TYPE_CHECKING:
+    from kernelviz.charts import Listing
+    from kernelviz.simt.trace import Trace
+
+Shape = int | Sequence[int]
+BUDGET = 10**10
+_MAX_SHARED_BYTES = 227 << 10  # The most that any GPU gives a block.
+_C_TYPES = {"float16": "__half", "float32": "float", "float64": "double", "bool": "bool"} | {
+    f"{prefix}int{bits}": f"{sign} {name}"
+    for prefix, sign in (("", "signed"), ("u", "unsigned"))
+    for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long long"))
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """What a kernel is made from, as plain values. `template` pairs each parameter with its argument."""
+
+    files: tuple[sources.File, ...]
+    name: str
+    template: tuple[tuple[str, str], ...] = ()
+    defines: tuple[tuple[str, str], ...] = ()
+    options: tuple[str, ...] = ()
+
+    @property
+    def request(self) -> compiler.Request:
+        listed = ", ".join(argument for _, argument in self.template)
+        expression = f"{self.name}<{listed}>" if listed else self.name
+        return compiler.Request(self.files, expression, self.defines, self.options)
+
+
+class CudaKernel:
+    """A compiled kernel. Call it as you would CuPy's `RawKernel`. `kv.cuda_kernel` makes one."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        main = recipe.files[0]
+        if ptx.is_ptx(main.text):
+            module = ptx.parse(main.text)
+            self._binary = Binary(module, _entry(module, recipe.name), (), main.name, ())
+        else:
+            text = compiler.to_ptx(recipe.request)
+            found = sources.Project(recipe.files, dict(recipe.defines)).kernels().get(recipe.name)
+            names = found[1].parameter_names() if found else ()
+            self._binary = Binary(ptx.parse(text), text.split()[2], recipe.files, main.name, names)
+
+    @property
+    def name(self) -> str:
+        """The kernel's name, with its template arguments."""
+        return self._recipe.request.expression or plain_name(self._binary.program.kernel.name)
+
+    @property
+    def ptx(self) -> str:
+        """The PTX that runs. `kv.cuda_kernel` takes it back on a machine with no NVRTC."""
+        return self._binary.module.text
+
+    @property
+    def form(self) -> str:
+        """How it is collapsed: "flat", "hierarchical" or "lockstep"."""
+        return self._binary.form
+
+    @property
+    def regions(self) -> Listing:
+        """The source, with its parallel regions marked."""
+        from kernelviz.simt.listing import regions_listing
+
+        return regions_listing(self._binary, self.name)
+
+    def __repr__(self) -> str:
+        listed = ", ".join(parameter.name for parameter in self._binary.parameters)
+        return f"<CUDA kernel {self.name}({listed}), {self.form} form>"
+
+    def __call__(
+        self,
+        grid: Shape,
+        block: Shape,
+        args: Sequence[Any],
+        shared_mem: int = 0,
+        *,
+        cores: int | None = None,
+        budget: int = BUDGET,
+        form: str | None = None,
+        sms: int = 132,
+    ) -> None:
+        """Run the kernel. It writes to the arrays in `args`, in place.
+
+        `grid` and `block` have up to three sizes, and `shared_mem` is the bytes of `extern __shared__`
+        memory. `cores` defaults to all. `budget` is roughly how many instructions a block may run. `form`
+        can ask for a more general collapsing than `self.form`. Block b finds `b % sms` in `%smid`.
+
+        Raises `KernelvizError` for arguments that do not fit, an access out of bounds, mismatched barriers,
+        a failed assertion or an exceeded budget. After an error in the kernel, the arrays are partly written.
+        """
+        forms: tuple[Form, ...] = ("flat", "hierarchical", "lockstep")
+        chosen = forms[forms.index(choice("form", form or self.form, forms))]  # type: ignore[arg-type]
+        if forms.index(chosen) < forms.index(self._binary.form):
+            raise KernelvizError(f"{self.name} depends on its warps, so it needs the {self.form} form.")
+        count = runner.all_cores() if cores is None else whole_number("cores", cores, 1, 1024)
+        runner.Run(self._launch(grid, block, args, shared_mem, budget, sms, chosen, False), count).to_end()
+
+    def trace(
+        self,
+        grid: Shape,
+        block: Shape,
+        args: Sequence[Any],
+        shared_mem: int = 0,
+        *,
+        gpu: GPULike = "H100",
+        watch: Shape = 0,
+        max_bytes: int = 128 * files.MIB,
+        budget: int = BUDGET,
+        progress: Callable[[float, str], None] | None = None,
+    ) -> Trace:
+        """Run the kernel as a call does, and record what its warps did.
+
+        `watch` is the block, by index or coordinates, whose warps get a timeline on `gpu`. Footprints are
+        kept for a sample of the blocks if all of them would need more than `max_bytes`. `progress` is called
+        with the share that is done.
+        """
+        from kernelviz.simt.recording import traced
+
+        return traced(self, grid, block, args, shared_mem, gpu, watch, max_bytes, budget, progress)
+
+    def symbol(self, name: str, dtype: DTypeLike = np.uint8) -> np.ndarray:
+        """A `__device__` or `__constant__` variable as a writable array. It keeps its value between launches."""
+        binary = self._binary
+        rows = {plain_name(binary.program.variables[row].name): row for row in binary.memory}
+        if name not in rows:
+            listed = ", ".join(each for each in rows if not each.startswith(("$", "__unnamed"))) or "none"
+            raise KernelvizError(f"{self.name} uses no variable named {name!r}. It uses: {listed}.")
+        memory = binary.memory[rows[name]]
+        if np.dtype(dtype).hasobject or memory.nbytes % max(np.dtype(dtype).itemsize, 1):
+            raise KernelvizError(f"{name} has {memory.nbytes} bytes, which is no whole number of {dtype}.")
+        return memory.view(dtype)
+
+    def _launch(
+        self, grid: Shape, block: Shape, args: object, shared_mem: int, budget: int, sms: int, form: Form, traced: bool
+    ) -> Launch:
+        binary = self._binary
+        grid, block = dim3("grid", grid, (2**31 - 1, 65535, 65535)), dim3("block", block, (1024, 1024, 64))
+        most = min(binary.program.kernel.max_threads, layout.MAX_THREADS)
+        if math.prod(block) > most:
+            raise KernelvizError(
+                f"A block of {math.prod(block):,} threads is past this kernel's limit of {most:,}. Use a smaller one."
+            )
+        shared_mem = whole_number("shared_mem", shared_mem or 0, 0)
+        whole_number("A block's shared memory", shared_mem + binary.program.static_shared_bytes, 0, _MAX_SHARED_BYTES)
+        sms, budget = whole_number("sms", sms, 1, 4096), whole_number("budget", budget)
+        bound = arguments.bind(binary, self.name, args)
+        return Launch(binary, binary.native(form, bound.pointer_rows, traced), bound, grid, block, shared_mem, sms, budget)
+
+
+def dim3(what: str, shape: Any, limits: Dim3) -> Dim3:
+    """A grid's or a block's three sizes."""
+    sizes = list(shape) if isinstance(shape, tuple | list) or getattr(shape, "ndim", 0) else [shape]
+    if not 1 <= len(sizes) <= 3:
+        raise KernelvizError(f"The {what} takes one to three sizes, not {len(sizes)}.")
+    x, y, z = (
+        whole_number(f"The {what}'s {axis} size", size, 1, most)
+        for axis, size, most in zip("xyz", [*sizes, 1, 1], limits, strict=False)
+    )
+    return x, y, z
+
+
+def _entry(module: ptx.Module, name: str) -> str:
+    """The symbol of the kernel that `name` means in PTX."""
+    wanted = name.partition("<")[0]
+    matching = [each for each in module.kernels if not name or f"::{plain_name(each)}".endswith(f"::{wanted}")]
+    if name in module.kernels or len(matching) == 1:
+        return name if name in module.kernels else matching[0]
+    if matching:
+        raise KernelvizError(f"The PTX has several such kernels. Name one of: {', '.join(matching)}.")
+    if not module.kernels:
+        raise KernelvizError("The PTX has no kernel (.entry). Compile a __global__ function.")
+    raise unknown("kernel", name, map(plain_name, module.kernels))
+
+
+def as_cpp(value: object) -> str:
+    """A template argument or a macro's value, as C++."""
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        return _C_TYPES.get(np.dtype(value).name, np.dtype(value).name)
+    if not isinstance(value, str | int | float | np.number) or re.search(r"[\n\r\0]", str(value)):
+        raise KernelvizError(f"{value!r:.60} cannot be a template argument or macro. Give a number, type or name.")
+    return str(value)
+
+
+def _named_template(project: sources.Project, name: str, given: Mapping[str, object]) -> tuple[str, dict[str, str]]:
+    """The kernel's qualified name, and each of its template parameters' arguments."""
+    kernels = project.kernels()
+    base, _, listed = (part.strip() for part in name.strip().removesuffix(">").partition("<"))
+    matching = [each for each in kernels if not base or f"::{each}".endswith(f"::{base}")]
+    if not base and len(matching) != 1:
+        listing = f"Name one of: {', '.join(matching)}." if matching else "Check the file, or name the kernel."
+        raise KernelvizError(f"{project.files[0].name} has {len(matching)} __global__ functions. {listing}")
+    base = matching[0] if len(matching) == 1 else base
+    defaults = kernels[base][1].template_parameters() if base in kernels else {}
+    positional = declarations.items(listed)
+    order = [*defaults, *(f"#{index + 1}" for index in range(len(defaults), len(positional)))]
+    if extra := [key for key in given if key not in defaults]:
+        raise KernelvizError(f"{base} has no template parameter {extra[0]}. It has: {', '.join(defaults) or 'none'}.")
+    chosen = dict(zip(order, positional, strict=False)) | {key: as_cpp(value) for key, value in given.items()}
+    for key, default in defaults.items():
+        if key not in chosen and not default:
+            raise KernelvizError(
+                f'{base} is a template, and {key} has no value. Name it as "{base}<{", ".join(defaults)}>" '
+                "with a value for each, or give template={...}."
+            )
+        # A default may use the parameters before it.
+        chosen.setdefault(key, declarations.IDENTIFIER.sub(lambda word: _argument(chosen, word[0]), default))
+    return base, {key: chosen[key] for key in order}
+
+
+def _argument(chosen: Mapping[str, str], word: str) -> str:
+    text = chosen.get(word, word)
+    return text if re.fullmatch(r"[\w\s:<>,*]+", text) else f"({text})"
+
+
+def _checked(what: str, value: Any, kind: type, example: str) -> Any:
+    if isinstance(value, str) or not isinstance(value, kind):
+        raise KernelvizError(f"{what} must be like {example}, not {value!r:.60}.")
+    return value
+
+
+def cuda_kernel(
+    source: files.PathLike,
+    name: str | None = None,
+    *,
+    template: Mapping[str, object] | None = None,
+    defines: Mapping[str, object] | None = None,
+    include: Sequence[files.PathLike] = (),
+    constants: Mapping[str, ArrayLike] | None = None,
+    options: Sequence[str] = (),
+) -> CudaKernel:
+    """Compile a CUDA kernel for the CPU.
+
+    `source` is the path of a .cu or .ptx file, or the text of either. Host code in it is ignored. `name` may
+    carry template arguments, as in "reduce<float, 256>", and may be left out if there is one kernel.
+    `template` gives those arguments by name, `defines` macros, `include` folders of headers, `constants`
+    numpy values for `__constant__` and `__device__` variables, and `options` flags for NVRTC.
+
+    Raises `KernelvizError`, with the line, for code that does not compile or that uses an instruction which
+    cannot run on the CPU.
+
+    >>> import numpy as np
+    >>> from kernelviz.simt import example
+    >>> x, total = np.ones(1000, np.float32), np.zeros(1, np.float32)
+    >>> cuda_kernel(example("reduce.cu"), "shuffle")(4, 256, (x, total, 1000))
+    >>> float(total[0])
+    1000.0
+    """
+    if name is not None and not (isinstance(name, str) and re.fullmatch(r"[^\n\r\0;{}\"#]*", name)):
+        raise KernelvizError(f'name must be a kernel\'s name, such as "add" or "reduce<float>", not {name!r:.60}.')
+    if isinstance(source, str) and re.search(r"[\n{]|__global__|^\s*$", source):
+        path, text = None, re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
+    else:
+        path = files.as_path(source, "CUDA source, or its text")
+        text = files.read_text(path, "CUDA source", sources.LIMIT_BYTES)
+    if len(text) > sources.LIMIT_BYTES or "\0" in text:
+        raise KernelvizError("The source must be text of at most 16 MiB. Save it as UTF-8.")
+    given = _checked("template", template or {}, Mapping, '{"TILE": 32}')
+    macros = {str(key): as_cpp(value) for key, value in _checked("defines", defines or {}, Mapping, '{"N": 4}').items()}
+    flags = tuple(map(str, _checked("options", options, Sequence, '["--use_fast_math"]')))
+    folders = [files.as_path(each, "folder of headers") for each in _checked("include", include, Sequence, '["inc"]')]
+    if ptx.is_ptx(text):
+        if given or macros or flags:
+            raise KernelvizError("PTX is already compiled. Leave out template, defines and options.")
+        recipe = Recipe((sources.File(path.name if path else "kernel.ptx", text),), name or "")
+    else:
+        folders += [files.as_path(flag[2:].strip(), "folder") for flag in flags if flag.startswith("-I")]
+        found = sources.gather(path.name if path else "kernel.cu", text, path, folders)
+        base, chosen = _named_template(sources.Project(found, macros), name or "", given)
+        recipe = Recipe(found, base, tuple(chosen.items()), tuple(macros.items()), flags)
+    kernel = CudaKernel(recipe)
+    if missing := ", ".join(dict.fromkeys(compiler.missing_headers(recipe.request))):
+        warnings.warn(f"Compiled without {missing}, which include=[...] could locate.", KernelvizWarning, stacklevel=2)
+    for symbol, value in _checked("constants", constants or {}, Mapping, '{"weights": array}').items():
+        memory = kernel.symbol(symbol)
+        if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject or value.nbytes > memory.nbytes:
+            raise KernelvizError(f"{symbol} takes a numpy value of at most {memory.nbytes} bytes. Check its dtype.")
+        memory[: value.nbytes] = np.frombuffer(value.tobytes(), np.uint8)
+    return kernel
