@@ -1,4 +1,4 @@
-"""The figures of docs/locality.md. Run with `traffic`, `speed` or `scaling`, or with nothing for all three."""
+"""The figures of docs/locality.md. Run with `traffic`, `speed` or `scaling`, or nothing for all three."""
 
 from __future__ import annotations
 
@@ -50,9 +50,8 @@ def traffic() -> None:
         floor_bytes = len(set(reads.lines.tolist())) * (reads.line_bytes or 128)
         baseline = table.loc["round_robin"]
         floor = floor_bytes / (baseline["dram_bytes"] if reads.bypass_l1 else 128 * baseline["l2_accesses"])
-        print(
-            f"{name:18} {shown}: {ratios}  floor {floor:.3f}  best's time {table.loc['best', 'time_ratio']:.2f}"
-        )
+        best_time = table.loc["best", "time_ratio"]
+        print(f"{name:18} {shown}: {ratios}  floor {floor:.3f}  best's time {best_time:.2f}")
         if name in WORKLOADS:
             for figure, found in gains.items():
                 found.append(table.loc["best", figure] / table.loc[PAVER, figure].min())
@@ -95,7 +94,7 @@ def scaling() -> None:
 
 def one(name: str, policy: str) -> None:
     cpu_seconds(name, 1_000, policy, 1)
-    small, large = cpu_seconds(name, 16_000, policy, 2), cpu_seconds(name, 160_000, policy, 1)
+    small, large = cpu_seconds(name, 16_000, policy, 2), cpu_seconds(name, 160_000, policy, 2)
     unit = 1 if sys.platform == "darwin" else 1024
     print(json.dumps([small, large, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9]))
 

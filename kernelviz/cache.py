@@ -47,7 +47,7 @@ class Cache:
         missed = np.ones(len(reads), bool)
         if not self.lines:
             return missed
-        # Short batches keep the cost linear. Each starts by reading again what the last one left in the cache.
+        # Short batches keep the cost linear. Each first reads again what the last one left in the cache.
         batch = max(1 << 14, 1 << (3 * self.lines).bit_length()) - self.lines
         held = reads[:0]
         for start in range(0, len(reads), batch):

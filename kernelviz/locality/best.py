@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 SLOWEST = 1.02
 # Placements this close in traffic are told apart by how many of its parts they lead in.
 _CLOSE = 1.02
+# Waves help only the L2, so they are tried only where its misses waste this share of the traffic.
+_WORTH_WAVES = 0.03
+# Past this many reads of distinct nets, halving takes many times longer than all else together.
+MAX_HALVING_PINS = 2_000_000
 _SWAP_ROUNDS = 8
 _WEIGHT_STEPS = 64  # METIS takes whole weights.
 
@@ -74,30 +78,40 @@ def _refinements(
         yield f"{start.policy}, refined by distinct lines", _by_chiplet(order, machine)
         if hilbert is not None:
             yield "a stretch of a Hilbert curve for each SM", _by_chiplet(hilbert, machine)
-    if leader.traffic.dram_bytes > 1.01 * _distinct_bytes(sharing, machine):
-        tiers = _wave_tiers(len(reads), machine)
-        waves = halve(nets, leader.order, tiers, keys, progress=step(progress, 0.7, 0.95))
-        yield f"{leader.policy}, cut into waves by distinct lines", _in_waves(waves, machine)
+    if _dram_at_stake(leader) > _WORTH_WAVES * leader.traffic.memory_us:
+        if _can_halve(nets):
+            tiers = _wave_tiers(len(reads), machine)
+            waves = halve(nets, leader.order, tiers, keys, progress=step(progress, 0.7, 0.95))
+            yield f"{leader.policy}, cut into waves by distinct lines", _in_waves(waves, machine)
         if hilbert is not None:
             yield "waves along a Hilbert curve", _in_waves(hilbert, machine)
 
 
-def _distinct_bytes(sharing: Sharing, machine: Machine) -> int:
-    return int(np.count_nonzero(np.bincount(sharing.reads._packed))) * machine.l2.line_bytes
+def _can_halve(nets: Nets) -> bool:
+    return bool(nets.pins.nnz <= MAX_HALVING_PINS)
+
+
+def _dram_at_stake(placement: Placement) -> float:
+    """The microseconds that DRAM spends on lines that it has sent before."""
+    machine = placement._machine
+    lines = np.count_nonzero(np.bincount(placement.reads._packed))
+    again = placement.traffic.dram_bytes // machine.l2.line_bytes - int(lines)
+    return machine.microseconds(again * machine.dram_ticks)
 
 
 def _regions(nets: Nets, start: Placement, keys: Sequence[np.ndarray], progress: Progress) -> Ints:
     """For the L1: the SM of each block, such that the SMs read few distinct lines."""
     sizes = shares(len(start.reads), start.gpu.sms)
-    halved = halve(
-        nets, np.concatenate(start._queues), [_bounds(sizes)], keys, progress=step(progress, 0, 0.5)
-    )
-    parts = [sm_of_each(start._queues), np.arange(len(sizes)).repeat(sizes)[inverse(halved)]]
+    parts = [sm_of_each(start._queues)]
+    if _can_halve(nets):
+        order = np.concatenate(start._queues)
+        halved = halve(nets, order, [_bounds(sizes)], keys, progress=step(progress, 0, 0.5))
+        parts.append(np.arange(len(sizes)).repeat(sizes)[inverse(halved)])
     if has_metis():
         # Cutting one reader from a line costs one line, however many others read it, so share out its weight.
         shared_out = np.ceil(_WEIGHT_STEPS * nets.weights / (nets.readers - 1) / nets.weights.mean())
-        matrix = graph_of(Nets(nets.pins, shared_out)).matrix
-        parts.append(partition(matrix, sizes, recursive=True, progress=step(progress, 0.5, 0.7)))
+        graph = graph_of(Nets(nets.pins, shared_out))
+        parts.append(partition(graph, sizes, recursive=True, progress=step(progress, 0.5, 0.7)))
     return between_neighbours(nets, min(parts, key=nets.distinct), _SWAP_ROUNDS, step(progress, 0.7, 1))
 
 
@@ -111,10 +125,12 @@ def _sequenced(
     order = stable_order(part, sms)
     if sizes.shape[1] == 1:
         return order
-    tiers = [_bounds(each_sm), _bounds(sizes)]
-    compact = halve(nets, order, tiers, keys, settled=1, progress=step(progress, 0, 0.6))
-    orders = [chained(nets, compact, sizes), tree_order(sharing.graph.matrix, part), *sweeps(nets, part)]
-    queues = []
+    orders = [tree_order(sharing.graph, part), *sweeps(nets, part)]
+    if _can_halve(nets):
+        tiers = [_bounds(each_sm), _bounds(sizes)]
+        compact = halve(nets, order, tiers, keys, settled=1, progress=step(progress, 0, 0.6))
+        orders.insert(0, chained(nets, compact, sizes))
+    queues: Queues = []
     for options in zip(*(cut(order, each_sm) for order in orders), strict=True):
         progress(0.6 + 0.4 * len(queues) / sms, "Choosing each SM's order")
         queues.append(min(options, key=lambda queue: len(SM(reads, machine, queue).miss_line)))

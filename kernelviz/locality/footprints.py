@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -90,7 +90,7 @@ class Footprints:
         return np.unique(self.lines, return_inverse=True)[1].astype(np.int32)
 
 
-Reads = Footprints | sp.sparray | sp.spmatrix | np.ndarray
+Reads: TypeAlias = Footprints | sp.sparray | sp.spmatrix | np.ndarray
 
 
 def as_footprints(reads: Reads) -> Footprints:
@@ -179,3 +179,15 @@ def runs(first: Ints, counts: Ints) -> Ints:
     numbers = (first - counts.cumsum() + counts).repeat(counts)
     numbers += np.arange(len(numbers))
     return numbers
+
+
+def sorting(keys: Ints) -> Ints:
+    """The stable argsort of keys from 0 up. Sorting keys that carry their places is several times faster."""
+    bits = len(keys).bit_length()
+    if keys.max(initial=0) >> 63 - bits:
+        return keys.argsort(kind="stable")
+    packed = keys << bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    packed &= (1 << bits) - 1
+    return packed

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.sparse import csgraph
 
-from kernelviz.grid.orders import inverse
+from kernelviz.grid.orders import inverse, stable_order
 from kernelviz.locality.footprints import Ints, offsets
 from kernelviz.locality.sharing import Nets, pin_matrix
 from kernelviz.locality.simulation import Progress, quiet
@@ -40,7 +41,7 @@ class Halves:
     def at(self, key: np.ndarray) -> np.ndarray:
         """The cut that puts the blocks with the lowest keys first."""
         order = key.argsort()
-        order = order[self.part[order].astype(np.min_scalar_type(self.parts)).argsort(kind="stable")]
+        order = order[stable_order(self.part[order], self.parts)]
         return inverse(order) >= self.second_from[self.part]
 
     def _second_readers(self, cut: np.ndarray) -> Ints:
@@ -100,25 +101,24 @@ class Halves:
     def spreads(self) -> Iterator[np.ndarray]:
         """Keys that lay each part out along its length, and across it: a cheap stand-in for eigenvectors."""
         blocks, nets = self.pins.shape
-        forward, backward = self.pins, self.by_net.tocsr()
-        starts = np.concatenate([forward.indptr, forward.nnz + backward.indptr[1:]])
-        ends = np.concatenate([forward.indices + blocks, backward.indices])
-        linked = pin_matrix(starts, ends, blocks + nets).astype(float)
-        piece = csgraph.connected_components(linked, connection="strong")[1][:blocks]
-        piece = np.unique(piece, return_inverse=True)[1]
+        linked = Nets(self.pins, self.weights).bipartite()
+        # One more vertex leads to a seed in each connected piece, so that one walk covers them all.
+        pieces, piece = csgraph.connected_components(linked, connection="strong")
+        piece, root = piece[:blocks], blocks + nets
+        parts = np.ones(linked.nnz + pieces), np.pad(linked.indices, (0, pieces))
+        starts = np.append(linked.indptr, np.int32(linked.nnz + pieces))
+        rooted = sp.csr_array((*parts, starts), shape=(root + 1, root + 1))
+        seeds, piece_starts = rooted.indices[linked.nnz :], offsets(np.bincount(piece))[piece]
 
         def from_highest(key: np.ndarray) -> np.ndarray:
             """Each block's place in a breadth-first walk from the block of its piece with the highest key."""
-            seeds = np.zeros(piece.max() + 1, np.int64)
-            order = key.argsort()
-            seeds[piece[order]] = order
-            rooted = pin_matrix(
-                np.append(starts, starts[-1] + len(seeds)), np.append(ends, seeds), blocks + nets + 1
-            )
-            walk = csgraph.breadth_first_order(rooted, blocks + nets, return_predecessors=False)
+            highest = np.full(pieces, -np.inf, key.dtype)
+            np.maximum.at(highest, piece, key)
+            winners = np.flatnonzero(key == highest[piece])
+            seeds[piece[winners]] = winners
+            walk = csgraph.breadth_first_order(rooted, root, return_predecessors=False)
             walk = walk[walk < blocks]
-            walk = walk[piece[walk].astype(np.min_scalar_type(len(seeds))).argsort(kind="stable")]
-            return (inverse(walk) - offsets(np.bincount(piece))[piece]).astype(np.float32)
+            return (inverse(walk[stable_order(piece[walk], pieces)]) - piece_starts).astype(np.float32)
 
         one_end = from_highest(from_highest(self.rng.random(blocks)))
         other_end = from_highest(one_end)
@@ -165,12 +165,13 @@ def halve(
 ) -> Ints:
     """`order`, rearranged so that the stretches between bounds each read few distinct lines.
 
-    Each of `tiers` lists bounds, from 0 to the number of blocks, and holds those of the tier before it. Blocks
-    stay between the bounds of the first `settled` tiers. Each cut starts from the cheapest of the present
-    order, the shape of the part, and `keys`, which give a number for each block.
+    Each of `tiers` lists bounds, from 0 to the number of blocks, and holds those of the tier before it.
+    Blocks stay between the bounds of the first `settled` tiers. Each cut starts from the cheapest of the
+    present order, the shape of the part, and `keys`, which give a number for each block.
     """
     rng = np.random.default_rng(0)
-    order, count = order.copy(), len(order)
+    nets, block_of = nets.closely_numbered()
+    order, count, keys = inverse(block_of)[order], len(order), [key[block_of] for key in keys]
     bounds = tiers[settled - 1] if settled else np.array([0, count])
     nets = within(nets, (bounds.searchsorted(inverse(order), "right") - 1))
     for tier in tiers[settled:]:
@@ -186,11 +187,11 @@ def halve(
             order = order[(2 * part + cut)[order].argsort(kind="stable")]
             nets = within(nets, cut.astype(np.int64))
             bounds = np.union1d(bounds, middles)
-    return order
+    return block_of[order]
 
 
 def line_keys(nets: Nets) -> list[np.ndarray]:
-    """Each block's lowest and highest shared line. In a GEMM those are its row and column, however numbered."""
+    """Each block's lowest and highest shared line. In a GEMM, those give away its row and column."""
     pins = nets.pins
     block = np.arange(pins.shape[0]).repeat(np.diff(pins.indptr))
     lowest, highest = np.full(pins.shape[0], pins.shape[1], np.int32), np.zeros(pins.shape[0], np.int32)

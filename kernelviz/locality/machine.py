@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from kernelviz.cache import Cache, l1_cache, l2_cache
 from kernelviz.errors import flag, whole_number
@@ -25,6 +26,9 @@ class Machine:
     hit_ticks: int
     miss_ticks: int
     dram_ticks: float
+
+    def microseconds(self, ticks: Any) -> Any:
+        return ticks / (TICKS_PER_CYCLE * self.gpu.clock_ghz * 1000)
 
 
 def machine_for(reads: Footprints, gpu: GPU, resident: int | None = None, steal: bool = True) -> Machine:

@@ -13,33 +13,54 @@ from scipy.sparse import csgraph
 from kernelviz.grid.orders import inverse, stable_order
 from kernelviz.locality.footprints import Ints, offsets
 from kernelviz.locality.halving import halve
-from kernelviz.locality.sharing import Nets, membership, pin_matrix
+from kernelviz.locality.sharing import Graph, Nets, membership, pin_matrix
 from kernelviz.locality.simulation import Progress, quiet
 
 # METIS's k-way method leaves parts smaller than this uneven or empty, so it halves recursively there.
 _SMALLEST_KWAY_PART = 32
+# Below this, halving can run out of vertices, and METIS then prints complaints.
+_SMALLEST_PART = 6
+_BATCH_ROWS = 1 << 14
 
 
 def has_metis() -> bool:
     return importlib.util.find_spec("pymetis") is not None
 
 
-def tree_order(matrix: sp.csr_array, part: Ints | None = None) -> Ints:
+def tree_order(graph: Graph, part: Ints | None = None) -> Ints:
     """Blocks in the order that Prim's algorithm adds them to a maximum spanning tree, part by part."""
+    vertex_part = None if part is None else part[graph._blocks].astype(np.int16)
+    return graph._blocks[_tree_order(graph._links, vertex_part)]
+
+
+def partition(graph: Graph, sizes: Ints, recursive: bool, progress: Progress = quiet) -> Ints:
+    """Each block's part, for parts of exactly these sizes. If `recursive`, siblings are numbered in turn."""
+    return _partition(graph._links, sizes, recursive, progress)[inverse(graph._blocks)]
+
+
+def _spanning_tree(matrix: sp.csr_array, part: np.ndarray | None) -> sp.csr_array:
+    """A maximum spanning forest within the parts. Its entries are lengths: the heaviest edge is the shortest.
+
+    An edge that is not in the forest of a batch of rows is not in the whole one, so batches are sifted first.
+    """
+    longest = int(matrix.data.max(initial=0)) + 1.0
+    forests = []
+    for top in range(0, matrix.shape[0], _BATCH_ROWS):
+        edges = matrix[top : top + _BATCH_ROWS].tocoo()
+        rows = edges.row + top
+        kept = rows < edges.col
+        if part is not None:
+            kept &= part[rows] == part[edges.col]
+        kept = kept.nonzero()[0]
+        lengths = sp.csr_array((longest - edges.data[kept], (rows[kept], edges.col[kept])), matrix.shape)
+        forests.append(csgraph.minimum_spanning_tree(lengths, overwrite=True))
+    tree = forests[0] if len(forests) == 1 else csgraph.minimum_spanning_tree(sum(forests))
+    return (tree + tree.T).tocsr()
+
+
+def _tree_order(matrix: sp.csr_array, part: np.ndarray | None) -> Ints:
     count = matrix.shape[0]
-    rows = np.arange(count, dtype=np.int32).repeat(np.diff(matrix.indptr))
-    kept = rows < matrix.indices
-    if part is not None:
-        kept &= part[rows] == part[matrix.indices]
-    edges = np.flatnonzero(kept)
-    heaviest = int(matrix.data.max(initial=0))
-    lengths = (
-        heaviest + 1.0 - matrix.data[edges],
-        matrix.indices[edges],
-        edges.searchsorted(matrix.indptr).astype(np.int32),
-    )
-    tree = csgraph.minimum_spanning_tree(sp.csr_array(lengths, matrix.shape), overwrite=True)
-    tree = (tree + tree.T).tocsr()
+    tree = _spanning_tree(matrix, part)
     bounds, ends, length = tree.indptr.tolist(), tree.indices.tolist(), tree.data.tolist()
     order: list[int] = []
     reached = [False] * count
@@ -59,29 +80,44 @@ def tree_order(matrix: sp.csr_array, part: Ints | None = None) -> Ints:
     return np.array(order, np.int64)
 
 
-def partition(matrix: sp.csr_array, sizes: Ints, recursive: bool, progress: Progress = quiet) -> Ints:
-    """The part of each block, for parts of exactly these sizes. If `recursive`, siblings are numbered in turn."""
+def _partition(matrix: sp.csr_array, sizes: Ints, recursive: bool, progress: Progress) -> Ints:
+    """METIS, where it is installed, cuts as far as it safely can, and our own halving does the rest."""
     count = matrix.shape[0]
-    wanted = np.flatnonzero(sizes)
-    sizes = sizes[wanted]
     in_turn = np.arange(len(sizes)).repeat(sizes)
-    if len(sizes) == 1 or not matrix.nnz:
-        return wanted[in_turn]
-    if sizes.max() == 1:
-        return wanted[inverse(tree_order(matrix))]
-    if has_metis():
+    bounds = np.unique(offsets(sizes))
+    if not matrix.nnz:
+        return in_turn
+    coarse = _spaced(bounds) if has_metis() else np.array([0, count])
+    part, coarse_sizes = np.zeros(count, np.int64), np.diff(coarse)
+    if len(coarse_sizes) > 1:
         progress(0.0, "Partitioning with METIS")
-        part = _evened(matrix, _metis(matrix, sizes, recursive or sizes.min() < _SMALLEST_KWAY_PART), sizes)
-    else:
-        edges = sp.triu(matrix, format="coo")
-        ends = np.stack([edges.row, edges.col], axis=1).ravel()
-        pins = pin_matrix(2 * np.arange(edges.nnz + 1), ends, count).T.tocsr()
-        # With a net for each edge, the distinct nets of the parts count the edge cut.
-        order = halve(
-            Nets(pins, edges.data.astype(np.float32)), np.arange(count), [offsets(sizes)], progress=progress
-        )
-        part = in_turn[inverse(order)]
-    return wanted[part]
+        part = _metis(matrix, coarse_sizes, recursive or coarse_sizes.min() < _SMALLEST_KWAY_PART)
+        part = _evened(matrix, part, coarse_sizes)
+    order = stable_order(part, len(coarse_sizes))
+    if len(coarse) < len(bounds):
+        to_cut = np.diff(bounds.searchsorted(coarse)) > 1
+        nets = _edge_nets(matrix, part, np.flatnonzero(to_cut[part]))
+        order = halve(nets, order, [coarse, bounds], settled=1, progress=progress)
+    return in_turn[inverse(order)]
+
+
+def _spaced(bounds: Ints) -> Ints:
+    """Some of `bounds`, the ends among them, such that no part is too small for METIS."""
+    kept, end = [0], int(bounds[-1])
+    for bound in bounds.tolist():
+        if min(bound - kept[-1], end - bound) >= _SMALLEST_PART:
+            kept.append(bound)
+    return np.array([*kept, end])
+
+
+def _edge_nets(matrix: sp.csr_array, part: Ints, vertices: Ints) -> Nets:
+    """A net for each edge of `vertices` within a part, so that distinct nets count the edge cut."""
+    edges = matrix[vertices].tocoo()
+    rows = vertices[edges.row]
+    kept = np.flatnonzero((rows < edges.col) & (part[rows] == part[edges.col]))
+    ends = np.stack([rows[kept], edges.col[kept]], axis=1).ravel()
+    pins = pin_matrix(2 * np.arange(len(kept) + 1), ends, len(part)).T.tocsr()
+    return Nets(pins, edges.data[kept].astype(np.float32))
 
 
 def _metis(matrix: sp.csr_array, sizes: Ints, recursive: bool) -> Ints:
@@ -93,7 +129,7 @@ def _metis(matrix: sp.csr_array, sizes: Ints, recursive: bool) -> Ints:
     result = pymetis.part_graph(
         len(sizes),
         pymetis.CSRAdjacency(matrix.indptr.astype(index), matrix.indices.astype(index)),
-        eweights=(-(-matrix.data // divisor)).astype(index),
+        eweights=(matrix.data if divisor == 1 else -(-matrix.data // divisor)).astype(index),
         tpwgts=shares,
         recursive=bool(recursive),
         options=pymetis.Options(seed=0, ufactor=1 if recursive else 10),
@@ -102,7 +138,7 @@ def _metis(matrix: sp.csr_array, sizes: Ints, recursive: bool) -> Ints:
 
 
 def _evened(matrix: sp.csr_array, part: Ints, sizes: Ints) -> Ints:
-    """Move the loosest blocks of parts that are too large to those too small, to a neighbour if there is one."""
+    """Move the loosest blocks of overfull parts to underfull ones: to a neighbour, if there is one."""
     members = membership(part, len(sizes))
     counts = np.bincount(part, minlength=len(sizes))
     excess = (counts - sizes).tolist()

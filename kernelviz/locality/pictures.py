@@ -1,4 +1,4 @@
-"""Charts of who shares with whom. Each is made from the nets, so that it stays small for any number of blocks."""
+"""Charts of who shares with whom. Each stays small for any number of blocks."""
 
 from __future__ import annotations
 
@@ -80,25 +80,25 @@ def network(sharing: Sharing, queues: Queues) -> Network:
 
 
 def _layout(sharing: Sharing) -> _Layout:
-    matrix, coordinates, count = sharing.graph.matrix, sharing.reads.coordinates, len(sharing.reads)
+    graph, coordinates, count = sharing.graph, sharing.reads.coordinates, len(sharing.reads)
     if count <= MAX_NODES:
         node = np.arange(count)
     elif coordinates is None:
-        node = partition(matrix, shares(count, min(MAX_NODES, count // 2)), recursive=True)
+        node = partition(graph, shares(count, min(MAX_NODES, count // 2)), recursive=True)
     else:
         side, node = int((count / MAX_NODES) ** 0.5), np.arange(count)
         while node.max() >= MAX_NODES:
             side += 1
             row, column = coordinates.T // side
             node = np.unique(row * count + column, return_inverse=True)[1]
-    members = membership(node)
-    linked = (members.T @ matrix @ members).tocoo()
+    members = membership(node[graph._blocks])
+    linked = (members.T.tocsr() @ graph._links @ members).tocoo()
     apart = linked.row != linked.col
     a, b, weights = linked.row[apart], linked.col[apart], linked.data[apart]
     if coordinates is None:
         places = _unfolded(sp.csr_array((np.ones(len(a)), (a, b)), linked.shape))
     else:
-        places = (members.T @ coordinates / np.bincount(node)[:, None])[:, ::-1] * [1, -1]
+        places = (membership(node).T @ coordinates / np.bincount(node)[:, None])[:, ::-1] * [1, -1]
     # Only each node's heaviest edges are drawn, and of equals the shortest.
     order = np.lexsort((np.hypot(*(places[a] - places[b]).T), -weights, a))
     kept = order[np.arange(len(order)) - a[order].searchsorted(a[order]) < _EDGES_A_NODE]

@@ -71,15 +71,15 @@ def queues_for(
     if policy in NEED_COORDINATES:
         return dealt(curve(reads, policy, group), sms, 1)
     progress(0.0, "Building the locality graph")
-    matrix = sharing.graph.matrix
+    graph = sharing.graph
     if policy == "mst":
-        return dealt(tree_order(matrix), sms, machine.resident)
+        return dealt(tree_order(graph), sms, machine.resident)
     if policy == "kway":
         sizes = shares(len(reads), sms)
-        return cut(tree_order(matrix, partition(matrix, sizes, recursive=False, progress=progress)), sizes)
-    # METIS cannot halve down to single blocks, and two blocks have no order to find.
+        return cut(tree_order(graph, partition(graph, sizes, recursive=False, progress=progress)), sizes)
+    # Two blocks have no order to find, so halving stops there at the latest.
     sizes = group_sizes(len(reads), sms, max(2, machine.resident)).ravel()
-    part = partition(matrix, sizes, recursive=True, progress=progress)
+    part = partition(graph, sizes, recursive=True, progress=progress)
     return dealt(orders.stable_order(part, len(sizes)), sms, machine.resident)
 
 

@@ -31,7 +31,7 @@ def between_neighbours(nets: Nets, part: Ints, rounds: int, progress: Progress =
 
 
 def _partners(nets: Nets, part: Ints, parts: int, rng: np.random.Generator) -> Ints:
-    """For each part, another with which it shares lines, or itself. Those that share more pair up more often."""
+    """For each part, another with which it shares lines, or itself. Sharing more makes a pair likelier."""
     shared = sp.triu(_overlaps(nets, part), 1, format="coo")
     keenness = shared.data * rng.random(shared.nnz) ** 2
     partner = np.arange(parts)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse import csgraph
 
+from kernelviz.grid.orders import inverse
 from kernelviz.locality.footprints import Footprints, Ints, Reads, as_footprints, offsets
 
 if TYPE_CHECKING:
@@ -20,6 +23,8 @@ _NEVER_POPULAR = 64
 MAX_EDGES = 4_000_000
 MAX_EDGES_PER_BLOCK = 50
 _SAMPLED_BLOCKS = 128
+# Past this the CPU's own caches matter, and it pays to number neighbours closely before working on them.
+_RENUMBER_PINS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +40,24 @@ class Nets:
     @property
     def readers(self) -> Ints:
         return np.bincount(self.pins.indices, minlength=len(self.weights))
+
+    def bipartite(self) -> sp.csr_array:
+        """The graph whose vertices are the blocks and then the nets, with an edge for each pin."""
+        forward, backward = self.pins, self.pins.T.tocsr()
+        starts = np.concatenate([forward.indptr, forward.nnz + backward.indptr[1:]])
+        ends = np.concatenate([forward.indices + forward.shape[0], backward.indices])
+        return pin_matrix(starts, ends, sum(forward.shape))
+
+    def closely_numbered(self, always: bool = False) -> tuple[Nets, Ints]:
+        """The same nets, renumbered if they are many, and the block that each of their rows stands for."""
+        count = self.pins.shape[0]
+        if self.pins.nnz <= _RENUMBER_PINS and not always:
+            return self, np.arange(count)
+        walk = csgraph.reverse_cuthill_mckee(self.bipartite(), symmetric_mode=True).astype(np.int64)
+        blocks, nets = walk[walk < count], walk[walk >= count] - count
+        rows = self.pins[blocks]
+        pins = pin_matrix(rows.indptr, inverse(nets.astype(np.int32))[rows.indices], len(nets))
+        return Nets(pins, self.weights[nets]), blocks
 
     def touched(self, part: Ints) -> sp.csr_array:
         """Parts by nets: how many blocks of each part read each net."""
@@ -86,14 +109,23 @@ class Graph:
     its readers only within runs of `run` of them; otherwise `run` is None.
     """
 
-    matrix: sp.csr_array = field(repr=False)
     popular_lines: int
     run: int | None
+    # Vertex `v` of `_links` is block `_blocks[v]`.
+    _links: sp.csr_array = field(repr=False)
+    _blocks: Ints = field(repr=False)
+
+    @cached_property
+    def matrix(self) -> sp.csr_array:
+        """Blocks by blocks: symmetric, with nothing on the diagonal."""
+        rows = self._links[inverse(self._blocks)]
+        rows.indices = self._blocks.astype(rows.indices.dtype)[rows.indices]
+        return rows.T.tocsr()
 
     @property
     def edges(self) -> int:
         """How many pairs of blocks are linked."""
-        return int(self.matrix.nnz) // 2
+        return int(self._links.nnz) // 2
 
     def to_networkx(self) -> nx.Graph:
         """The same graph, with a node for each block and the shared lines as each edge's `weight`."""
@@ -123,20 +155,26 @@ def without_popular(nets: Nets) -> Nets:
 
 
 def graph_of(every_net: Nets) -> Graph:
-    nets = whole = without_popular(every_net)
-    blocks, run = nets.pins.shape[0], None
-    limit = max(MAX_EDGES, MAX_EDGES_PER_BLOCK * blocks)
-    while _too_many_edges(nets, limit):
+    nets = without_popular(every_net)
+    limit = max(MAX_EDGES, MAX_EDGES_PER_BLOCK * nets.pins.shape[0])
+    is_too_large = _too_many_edges(nets, limit)
+    whole, block_of = nets.closely_numbered(always=is_too_large)
+    nets, run = whole, None
+    while is_too_large:
         run = 1 << (int(nets.readers.max()) - 1).bit_length() - 1
         nets = _in_runs(whole, run)
+        is_too_large = _too_many_edges(nets, limit)
     pins = nets.pins
     weighted = sp.csr_array(
         (nets.weights.astype(np.int32)[pins.indices], pins.indices, pins.indptr), pins.shape
     )
     matrix = weighted @ pins.T.tocsr().astype(np.int32)
-    matrix.data[matrix.indices == np.arange(blocks, dtype=np.int32).repeat(np.diff(matrix.indptr))] = 0
+    sharers = np.flatnonzero(np.diff(pins.indptr))
+    matrix[sharers, sharers] = 0
     matrix.eliminate_zeros()
-    return Graph(matrix, int(every_net.weights.sum(dtype=float) - whole.weights.sum(dtype=float)), run)
+    return Graph(
+        int(every_net.weights.sum(dtype=float) - whole.weights.sum(dtype=float)), run, matrix, block_of
+    )
 
 
 def _too_many_edges(nets: Nets, limit: int) -> bool:
@@ -153,7 +191,7 @@ def _too_many_edges(nets: Nets, limit: int) -> bool:
 
 
 def _in_runs(nets: Nets, run: int) -> Nets:
-    """Each net cut into runs of at most `run` consecutive readers."""
+    """Each net cut into runs of at most `run` consecutive readers, which should be neighbours."""
     by_net = nets.pins.tocsc()
     readers = np.diff(by_net.indptr)
     pieces = -(-readers // run)

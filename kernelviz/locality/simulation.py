@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from kernelviz.locality.footprints import Footprints, Ints
+from kernelviz.locality.footprints import Footprints, Ints, sorting
 from kernelviz.locality.machine import TICKS_PER_CYCLE, Machine
 from kernelviz.locality.sm import SM
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from kernelviz.timeline import Timeline
 
 Progress = Callable[[float, str], None]
+_TimedInTicks = tuple[int, int, int, list[int]]  # A steal, before its time is known in microseconds.
 
 # Bursts shorter than this many DRAM latencies are evened out by the reads in flight.
 WINDOW_LATENCIES = 8
@@ -59,7 +60,7 @@ class Traffic:
 
     @cached_property
     def timeline(self) -> Timeline:
-        """A lane for each SM and a span for each block, in microseconds. Stolen blocks are of kind "steal"."""
+        """A lane an SM and a span a block, in microseconds. A stolen block's kind is "steal"."""
         import pandas as pd
 
         from kernelviz.timeline import Arrow, Timeline
@@ -91,7 +92,7 @@ def simulate(
     reads: Footprints, queues: Sequence[Ints], machine: Machine, progress: Progress = quiet
 ) -> Traffic:
     """Run `queues[sm]` on each SM."""
-    sms = []
+    sms: list[SM] = []
     for queue in queues:
         progress(len(sms) / len(queues), "Simulating the SMs")
         sms.append(SM(reads, machine, queue))
@@ -110,7 +111,7 @@ def simulate(
     blocks = np.concatenate(ran)
     misses = np.bincount(np.concatenate([sm.miss_block for sm in sms]), minlength=len(reads))
     l2_bytes = int(misses.sum()) * line
-    memory_cycles = l2_bytes / gpu.l2_bytes_per_clock + len(dram_times) * machine.dram_ticks / TICKS_PER_CYCLE
+    memory_ticks = l2_bytes / gpu.l2_bytes_per_clock * TICKS_PER_CYCLE + len(dram_times) * machine.dram_ticks
     steal_times = to_us(np.array([time for time, *_ in steals])).tolist()
     spans = {
         "start": to_us(np.concatenate([sm.start for sm in sms])),
@@ -125,7 +126,7 @@ def simulate(
         l2_accesses=-(-l2_bytes // gpu.line_bytes),
         l2_bytes=l2_bytes,
         dram_bytes=len(dram_times) * line,
-        memory_us=memory_cycles / gpu.clock_ghz / 1000,
+        memory_us=machine.microseconds(memory_ticks),
         time_us=float(spans["end"].max()),
         steals=[Steal(time, *steal[1:]) for time, steal in zip(steal_times, steals, strict=True)],
         ran=ran,
@@ -133,9 +134,9 @@ def simulate(
     )
 
 
-def _steal(sms: Sequence[SM], progress: Progress) -> list[tuple[int, int, int, list[int]]]:
+def _steal(sms: Sequence[SM], progress: Progress) -> list[_TimedInTicks]:
     """PAVER's rule: an idle SM takes (longest queue - mean queue) blocks from the tail of the longest."""
-    steals = []
+    steals: list[_TimedInTicks] = []
     idle = np.array([sm.idle_time for sm in sms])
     # Only a block that has not started can be stolen, so the blocks to watch grow fewer.
     owner = np.arange(len(sms)).repeat([len(sm.queue) for sm in sms])
@@ -169,7 +170,7 @@ def _l2_misses(sms: Sequence[SM], machine: Machine) -> Ints:
     first = first[first < never]
     if len(first) <= machine.l2.lines:
         return first
-    order = times.argsort(kind="stable")
+    order = sorting(times)
     return times[order[machine.l2.misses(lines[order])]]
 
 
@@ -182,5 +183,5 @@ def _wall_clock(dram_times: Ints, end: int, machine: Machine) -> Callable[[np.nd
     edges = np.append(np.arange(0, max(end, 1), window), max(end, 1))
     demand = np.bincount(dram_times // window, minlength=len(edges) - 1) * machine.dram_ticks
     ticks = np.append(0, np.maximum(np.diff(edges), demand).cumsum())
-    wall = gpu.launch_us + (gpu.dram_latency + ticks / TICKS_PER_CYCLE) / gpu.clock_ghz / 1000
+    wall = gpu.launch_us + machine.microseconds(gpu.dram_latency * TICKS_PER_CYCLE + ticks)
     return lambda times: np.interp(times, edges, wall)

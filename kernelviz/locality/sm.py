@@ -6,7 +6,7 @@ import heapq
 
 import numpy as np
 
-from kernelviz.locality.footprints import Footprints, Ints, offsets, runs
+from kernelviz.locality.footprints import Footprints, Ints, offsets, runs, sorting
 from kernelviz.locality.machine import Machine
 
 _NONE = np.zeros(0, np.int64)
@@ -92,8 +92,5 @@ class SM:
         first_read = self._reads.starts[self.queue]
         places = runs(first_read + done, counts)
         turns = places * resident + (self.first_turn - first_read * resident).repeat(counts)
-        # Sorting values is several times faster than an argsort, so each turn carries its read's number.
-        bits = len(turns).bit_length()
-        packed = np.sort(turns << bits | np.arange(len(turns)))
-        order = packed & (1 << bits) - 1
-        return packed >> bits, self._reads._packed[places[order]], self.queue.repeat(counts)[order]
+        order = sorting(turns)
+        return turns[order], self._reads._packed[places[order]], self.queue.repeat(counts)[order]

@@ -90,7 +90,7 @@ def _byte_range(span: Any) -> tuple[int, int]:
 
 
 def _first_reads(blocks: Ints, lines: Ints, count: int) -> tuple[Ints, Ints]:
-    """The `starts` and `lines` of reads that are sorted by block, keeping each block's first read of a line."""
+    """The `starts` and `lines` of reads sorted by block, keeping each block's first read of a line."""
     span = int(lines.max(initial=0)) + 1
     numbered = lines if span * count < 1 << 62 else np.unique(lines, return_inverse=True)[1]
     keys = blocks * (int(numbered.max(initial=0)) + 1) + numbered
@@ -106,11 +106,12 @@ def from_cuda(trace: Any) -> Footprints:
     """
     if not all(hasattr(trace, name) for name in ("reads", "grid", "block", "sampled")):
         raise KernelvizError(
-            f"from_cuda needs a trace, not a {type(trace).__name__}. Make one with kernel.trace(grid, block, args)."
+            f"from_cuda needs a trace, not a {type(trace).__name__}. "
+            "Make one with kernel.trace(grid, block, args)."
         )
     if trace.sampled:
         raise KernelvizError(
-            f"This trace holds {trace.reads.shape[0]:,} of the launch's {math.prod(trace.grid):,} blocks, and "
+            f"This trace holds {trace.reads.shape[0]:,} of {math.prod(trace.grid):,} blocks, and "
             "placing them takes all. Trace a smaller launch, or describe its reads with from_function."
         )
     shape = trace.grid[::-1] if math.prod(trace.grid) > trace.grid[0] else None

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from kernelviz import hardware
-from kernelviz.charts import Bars, Table
+from kernelviz.charts import Bars, Chart, Table
 from kernelviz.errors import choice, real_number, whole_number
 from kernelviz.hardware import GPU, GPULike
 from kernelviz.locality import recipes
@@ -251,7 +251,7 @@ def _scene(placer: Placer, placement: Placement) -> Scene:
         "Sharing before": lambda: placement.sharing_matrix(placed=False),
         "Figures": lambda: _figures(table),
     }
-    lower = {
+    lower: dict[str, Callable[[], Chart]] = {
         "Policies": lambda: Bars(ready, bars, "round-robin = 1", title="Policies, simulated"),
         "Sharing after": placement.sharing_matrix,
         "Graph": placement.network,
