@@ -134,6 +134,10 @@ class Attention(Kernel):
             passes=self._passes(gpu),
         )
 
+    def least_step_cycles(self, gpu: GPU) -> tuple[float, Grid]:
+        flops = (10 if self.backward else 4) * self.tile[0] * self.tile[1] * self.head_dim
+        return flops / gpu.tensor_flops(self.dtype), self.grid(gpu)
+
     def _passes(self, gpu: GPU) -> list[Pass]:
         head, element = self.batch * self.seq * self.head_dim, DTYPE_BYTES[self.dtype]
         passes = []

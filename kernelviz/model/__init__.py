@@ -2,5 +2,7 @@
 
 from kernelviz.model.fitting import Fit, fit
 from kernelviz.model.simulation import Run, simulate
+from kernelviz.model.tuner import tune
+from kernelviz.model.tuning import Tuning
 
-__all__ = ["Fit", "Run", "fit", "simulate"]
+__all__ = ["Fit", "Run", "Tuning", "tune", "fit", "simulate"]

@@ -60,7 +60,7 @@ class Pace(NamedTuple):
 
 @dataclass(frozen=True)
 class Block:
-    """A kernel's loop on a GPU. `schedule` is None for a block that does not fit, or that is only bounded."""
+    """A kernel's loop on a GPU. A block that does not fit has only its `usage`."""
 
     usage: Usage
     pace: Pace | None = None
@@ -151,15 +151,11 @@ def _assignment(problem: Problem, role_of: Mapping[str, str | None]) -> Assignme
     ]
 
 
-@functools.lru_cache(maxsize=16384)
-def bounded(kernel: Kernel, gpu: GPU) -> Block:
-    """The block at the lower bound of its II, which needs no solver."""
-    used, loop = usual_usage(kernel, gpu), kernel.loop(gpu)
-    if not used.fits:
-        return Block(used)
-    return Block(
-        used, _bounded_pace(_with_spills(loop, used, gpu), FrozenDict(_usual_roles(kernel, loop, gpu)))
-    )
+def bounded(kernel: Kernel, gpu: GPU) -> Pace:
+    """The pace of a block that fits, at the lower bound of its II. It needs no solver."""
+    loop = kernel.loop(gpu)
+    spilling = _with_spills(loop, usual_usage(kernel, gpu), gpu)
+    return _bounded_pace(spilling, FrozenDict(_usual_roles(kernel, loop, gpu)))
 
 
 @functools.lru_cache(maxsize=16384)
@@ -197,5 +193,5 @@ def clear_caches() -> None:
     """Forget all blocks and loops, so that a benchmark can time cold work."""
     from kernelviz.kernels import flash_loops, matmul
 
-    for cached in (usual_usage, bounded, _bounded_pace, solved, matmul._loop, flash_loops.loop):
+    for cached in (usual_usage, _bounded_pace, solved, matmul._loop, flash_loops.loop):
         cached.cache_clear()
