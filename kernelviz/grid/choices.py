@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kernelviz.errors import KernelvizError, choice, real_number, simplified, unknown, whole_number
+from kernelviz.errors import KernelvizError, choice, flag, real_number, simplified, unknown, whole_number
 
 MAX_ITEMS = 1 << 22
 MAX_WAVES = 6
@@ -48,19 +48,23 @@ class StreamK:
 
     `waves` is the N of "stream_k:N"; left out, all tiles are shared. `store_cost` and `peer_cost` are the
     paper's b and d, in K steps: the price of splitting a tile at all, and of adding each partial sum.
+    `backwards` has each block run its last tile first; left out, the hybrids do and all-Stream-K does not.
     Raises KernelvizError for a value out of range.
 
     >>> StreamK(2, peer_cost=3)
-    StreamK(waves=2, store_cost=8.0, peer_cost=3.0)
+    StreamK(waves=2, store_cost=8.0, peer_cost=3.0, backwards=None)
     """
 
     waves: int | None = None
     store_cost: float = 8.0
     peer_cost: float = 8.0
+    backwards: bool | None = None
 
     def __post_init__(self) -> None:
         if self.waves is not None:
             _settle(self, waves=whole_number('The N of "stream_k:N"', self.waves, most=MAX_WAVES))
+        if self.backwards is not None:
+            _settle(self, backwards=flag("backwards", self.backwards))
         for name in ("store_cost", "peer_cost"):
             _settle(self, **{name: real_number(name, getattr(self, name))})
 

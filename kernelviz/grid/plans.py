@@ -141,10 +141,14 @@ def _stream_k(
     shared = int(splits.shared_tiles(jobs, k_steps, clusters, policy.waves))
     sharers = clusters if shared else 0
     launch.check_pieces(jobs + sharers)
-    pieces = splits.stream_k(jobs, k_steps, shared, clusters, launch.chiplets, launch.slots, persistent)
+    launched = clusters if persistent else jobs - shared + sharers
+    backwards = policy.waves is not None if policy.backwards is None else policy.backwards
+    # Run forwards, an owner waits for later blocks, which might never start unless the grid is resident.
+    backwards = backwards or launched > launch.slots
+    pieces = splits.stream_k(jobs, k_steps, shared, clusters, launch.chiplets, persistent, backwards)
     return Plan(
         persistent=persistent,
-        blocks=(clusters if persistent else jobs - shared + sharers) * size,
+        blocks=launched * size,
         width=clusters * size,
         stream_k_tiles=shared * size,
         **lay_out(launch, pieces, _walk(launch, order, group)),

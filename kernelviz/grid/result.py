@@ -15,6 +15,10 @@ from kernelviz.grid.launch import Launch
 from kernelviz.grid.orders import Ints, Walk, column, row, stable_order
 from kernelviz.grid.splits import Pieces, reordered, single_pieces
 
+# glibc returns freed arrays to the system until it has seen a larger one freed, and faulting them in again is
+# half the time of a large simulation. This array is never touched, so it costs nothing.
+np.empty(30 << 20, np.uint8)
+
 
 @dataclass(frozen=True, eq=False)
 class Plan(Launch):
@@ -128,7 +132,7 @@ def _items(pieces: Pieces) -> tuple[Ints, ...]:
 
 
 def _progressions(starts: Ints, strides: Ints, counts: Ints) -> Ints:
-    """Arithmetic progressions end to end, built in one array: fresh memory is most of a plan's cost."""
+    """Arithmetic progressions end to end, built with no temporary of that length."""
     steps = strides.repeat(counts)
     lasts = starts + strides * (counts - 1)
     steps[0] = starts[0]

@@ -79,12 +79,12 @@ def split_k(tiles: int, k_steps: int, splits: int, blocks: int, chiplets: int, s
 
 
 def stream_k(
-    tiles: int, k_steps: int, shared: int, blocks: int, chiplets: int, slots: int, persistent: bool
+    tiles: int, k_steps: int, shared: int, blocks: int, chiplets: int, persistent: bool, backwards: bool
 ) -> Pieces:
     """Whole tiles first, then one near-equal range of the last `shared` tiles' steps for each block.
 
-    As in the paper, the block with a tile's first step owns it. In a grid of more than `slots` blocks, it
-    could wait for a block that cannot start, so the highest block owns instead.
+    As in the paper, the block with a tile's first step owns it. Run `backwards`, a range begins with the
+    start of its last tile, so blocks begin at step 0 together, and the highest block owns.
     """
     whole = tiles - shared
     head = whole_tiles(whole, k_steps, blocks if persistent else whole, chiplets)
@@ -94,7 +94,7 @@ def stream_k(
     turn = chiplet_remap(sharers, chiplets) if chiplets > 1 else sharers - sharers[0]
     starts, counts = even_ranges(shared * k_steps, len(sharers), turn)
     tail = cut_at_tiles(sharers, starts, starts + counts, k_steps)
-    if sharers[-1] >= slots:
+    if backwards:
         tail = _highest_block_owns(tail, k_steps)
     return followed_by(head, tail, whole) if whole else tail
 

@@ -184,8 +184,8 @@ def policy_sieve(
 ) -> Sieve:
     """A sieve of the model's winners at each (m, n, k) of `sizes`. For any other size, the model decides.
 
-    `false_positive_rate` is the share of losers that a filter may let through. Knobs, limits and errors are as
-    in `policy_curves`.
+    `false_positive_rate` is the share of losers that a filter may let through. Knobs, limits and errors are
+    as in `policy_curves`.
 
     >>> import kernelviz as kv
     >>> sieve = policy_sieve(kv.gemm(4096, 4096, 4096), "H100", [(1152, 4096, 4096)])

@@ -10,17 +10,18 @@ from kernelviz.grid import ORDERS, POLICIES, Cutlass, Grouped, StreamK, as_order
 from tests.grid.checks import assert_sound, cases, deadlocks, tiles_and_steps
 
 SPLITS = (*POLICIES, "split_k:2", "split_k:3", "split_k:50")
+DIRECTIONS = (StreamK(backwards=True), StreamK(2, backwards=False))
 PAPER = {case["name"].partition(" (")[0]: case for case in cases("streamk_paper")}
 
 
-@pytest.mark.parametrize(("order", "split"), list(itertools.product(ORDERS, SPLITS)))
+@pytest.mark.parametrize(("order", "split"), list(itertools.product(ORDERS, SPLITS + DIRECTIONS)), ids=str)
 def test_every_step_runs_once_and_no_wait_deadlocks(order, split):
     pick = random.Random(f"{order} {split}")
     for _ in range(25):
         cluster = pick.choice([(1, 1), (1, 1), (2, 1), (1, 2), (2, 2), (3, 1)])
         size = cluster[0] * cluster[1]
         persistent = pick.choice([None, True, False])
-        takes_blocks = persistent is not False or split.startswith("stream_k")
+        takes_blocks = persistent is not False or "stream" in str(split).lower()
         result = plan(
             (pick.randint(1, 9), pick.randint(1, 9)),
             pick.choice([1, 2, 5, 13, 40]),
@@ -114,6 +115,16 @@ def test_the_block_with_the_first_step_owns_a_tile_unless_its_peers_might_not_st
         return set(result.block[result.owner].tolist())
 
     assert (owning_blocks(sms=4), owning_blocks(sms=3)) == ({0}, {3})
+
+
+def test_a_hybrid_runs_backwards_so_that_its_blocks_stay_at_two_k_offsets():
+    def offsets(split):
+        work = plan((9, 1), 64, 8, split=split, blocks=8).work
+        steps = [[k for *_, start, count in block for k in range(start, start + count)] for block in work]
+        return max(len(set(moment)) for moment in zip(*steps, strict=True))
+
+    assert offsets("stream_k:2") == offsets(StreamK(backwards=True)) == 2
+    assert offsets("stream_k") == offsets(StreamK(2, backwards=False)) == 8
 
 
 def test_dearer_peers_shrink_the_grid():
