@@ -66,7 +66,8 @@ class CudaEmitter(Emitter):
                 )
 
     def launch(self) -> Launch:
-        shared_bytes = self.program.buffered * self.itemsize
+        # The compiler may widen the last load to a whole 16-byte vector.
+        shared_bytes = -(-self.program.buffered * self.itemsize // 16) * 16
         self.write(
             f"// {self.spec.name}, written by kernelviz. Row-major {self.shapes()}.",
             f"// Launch as <<<{self.blocks}, {self.threads}, {shared_bytes}>>>.",

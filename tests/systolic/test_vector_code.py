@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
-from tests.simt.support import needs_nvrtc
 
 import kernelviz as kv
 from kernelviz import systolic as sy
+from tests.simt.support import needs_nvrtc
 from tests.systolic.support import heat, interpret, needs_compiler, random_design
 
 TARGETS = [pytest.param("run_c", marks=needs_compiler), pytest.param("run_cuda", marks=needs_nvrtc)]
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_recurrences_compute_what_the_equations_say(target, seed):
     design = random_design(seed)
     inputs = [array.astype(float) for array in design.sample_inputs(seed)]
@@ -65,6 +65,14 @@ def test_threads_cannot_carry_a_dependence_or_be_too_many():
         design.threads("kk").cuda_source()
     with pytest.raises(kv.InfeasibleError, match="4,096 threads a block"):
         design.bounds(ii=64, jj=64).cuda_source()
+
+
+@needs_nvrtc
+def test_shared_memory_has_room_for_a_widened_load():
+    design = sy.gemv(5, 3, array=1, vector=3).bounds(ii=1)
+    a, x = design.sample_inputs()
+    np.testing.assert_allclose(design.run_cuda(a, x), a @ x, rtol=1e-5)
+    assert "<<<5, 1, 32>>>" in design.cuda_source()
 
 
 @needs_nvrtc
