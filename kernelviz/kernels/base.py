@@ -96,6 +96,10 @@ class Kernel(ABC):
             return ["data_parallel"]
         return [*_SPLITS, *(f"split_k:{parts}" for parts in _SPLIT_K if parts <= work.trips)]
 
+    def contenders(self, knob: str, gpu: GPU) -> Sequence[Any]:
+        """The options that no other outdoes, as far as that is known without building their loops."""
+        return self.options(knob, gpu)
+
     @property
     def _follows_cutlass(self) -> bool:
         return isinstance(self.split, grids.Cutlass) or isinstance(self.order, grids.Cutlass)

@@ -39,6 +39,12 @@ def limits(gpu: GPU) -> Limits:
     )
 
 
+def link_bytes_per_clock(gpu: GPU, row_bytes: int) -> float:
+    """What an SM can load. A request fetches at most a line, and costs as much again as one 32-byte sector."""
+    request = min(row_bytes, gpu.line_bytes)
+    return gpu.sm_bytes_per_clock * request / (request + 32) * (gpu.line_bytes + 32) / gpu.line_bytes
+
+
 def tmem_bytes(rows: int, columns: int, element_bytes: int = 4) -> int:
     """Tensor memory is handed out in whole columns of 128 lanes."""
     return math.ceil(rows / TMEM_LANES) * TMEM_LANES * columns * element_bytes
@@ -67,17 +73,22 @@ class Costs:
         """The buffers that `stages` stands for. Triton keeps one fewer where MMA operands pass through registers."""
         return stages if self.specialised or instruction != "mma.sync" else max(1, stages - 1)
 
-    def load(self, name: str, size: int, *, batch: int = 0, tma: bool | None = None, **fields: Any) -> Op:
-        """`size` bytes from global memory, in a `batch` of bytes that are asked for together and land together."""
-        gpu = self.gpu
-        draws = {LINK: math.ceil(size / gpu.sm_bytes_per_clock)}
+    def load(
+        self, name: str, size: int, *, batch: int = 0, row_bytes: int = 128, tma: bool | None = None, **fields: Any
+    ) -> Op:
+        """`size` bytes from global memory, contiguous for `row_bytes` at a time.
+
+        `batch` counts all the bytes that are asked for together, and so land together.
+        """
+        gpu, rate = self.gpu, link_bytes_per_clock(self.gpu, row_bytes)
+        draws = {LINK: math.ceil(size / rate)}
         if self.specialised and gpu.copy == "tma" if tma is None else tma:
             issue = hold = _TMA_ISSUE
         else:
             issue = _COPY_ISSUE * self.copy_instructions(size)
             hold = math.ceil(size / gpu.shared_bytes_per_clock / SCHEDULERS)
             draws[SHARED] = math.ceil(size / gpu.shared_bytes_per_clock)
-        latency = math.ceil(gpu.load_latency + max(issue, max(size, batch) / gpu.sm_bytes_per_clock))
+        latency = math.ceil(gpu.load_latency + max(issue, max(size, batch) / rate))
         fields = {"kind": "load", "variable": True, **fields}
         return Op(name, COPY, min(hold, issue), latency, issue=issue, draws=FrozenDict(draws), **fields)
 

@@ -15,7 +15,7 @@ from kernelviz.grid.launch import sizes
 from kernelviz.hardware import DTYPE_BYTES, GPU, dtype_name
 from kernelviz.kernels import roles as role_names
 from kernelviz.kernels.base import Kernel
-from kernelviz.kernels.costs import COMPUTE_REGISTERS, Costs, limits
+from kernelviz.kernels.costs import COMPUTE_REGISTERS, Costs, limits, link_bytes_per_clock
 from kernelviz.kernels.work import Grid, Stream
 from kernelviz.pipeline import Buffer, Edge, Loop, Once, Role
 
@@ -26,6 +26,7 @@ _ROWS = (16, 32, 64, 128, 192, 256)
 _COLUMNS = (16, 32, 64, 96, 128, 160, 192, 256)
 _K_BYTES = (128, 64, 256)
 _MOST_STAGING_BYTES = 16384
+_BLOCKS_WORTH_HAVING = 8
 
 
 def output_bytes(dtype: str) -> int:
@@ -136,6 +137,33 @@ class Gemm(Kernel):
             return [(1, 1), (2, 1), (1, 2)]
         return super().options(knob, gpu)
 
+    def contenders(self, knob: str, gpu: GPU) -> Sequence[Any]:
+        options = self.options(knob, gpu)
+        m, n, k = self.tile
+        asynchronous = Costs(gpu, 4).instruction(m) != "mma.sync"
+        in_tmem = asynchronous and gpu.mma == "tcgen05"
+        turns = 2 if self.roles == "pingpong" and not in_tmem else 1
+        if knob == "roles":
+            return [roles for roles in options if roles != "pingpong" or asynchronous]
+        if knob == "warps" and not in_tmem:
+            most = (gpu.registers_per_thread - COMPUTE_REGISTERS) * gpu.warp_size
+            return [warps for warps in options if m * n * turns <= most * warps] or options
+        if knob != "stages":
+            return options
+        # More stages never hurt until they cost a block on the SM, so keep the most for each occupancy.
+        paired = in_tmem and self.roles != "unified"
+        unbuffered = self.roles == "unified" and not (asynchronous and self.warps % 4 == 0)
+        registers = self.warps * gpu.warp_size * COMPUTE_REGISTERS + m * n * turns * (not in_tmem)
+        room = min(gpu.registers_per_sm // registers, gpu.tmem_columns // n if in_tmem else gpu.blocks_per_sm)
+        staging = min(m * n * output_bytes(self.dtype), _MOST_STAGING_BYTES) * (self.roles != "unified")
+        most_stages = {}
+        for stages, halved in itertools.product(sorted(options), {False, paired}):
+            size = max(1, stages - unbuffered) * (m + n // (1 + halved)) * k * DTYPE_BYTES[self.dtype]
+            blocks = gpu.shared_bytes_per_sm // (size + staging + gpu.shared_bytes_reserved + 128)
+            if blocks:
+                most_stages[min(blocks, room, _BLOCKS_WORTH_HAVING), halved] = stages
+        return sorted(set(most_stages.values())) or options[-1:]
+
     def _tiles(self, gpu: GPU) -> list[tuple[int, int, int]]:
         """Tiles that are not wasted on this problem: the usual ones first, the likeliest to be fast leading."""
         element = DTYPE_BYTES[self.dtype]
@@ -168,7 +196,7 @@ class Gemm(Kernel):
 def _not_wasted(sides: Sequence[int], size: int) -> list[int]:
     """The sides up to the first that covers `size`, and 64, which asynchronous MMA needs."""
     enough = next((side for side in sides if side >= size and not side & (side - 1)), sides[-1])
-    return [side for side in sides if side <= max(enough, 64)]
+    return [side for side in sides if side <= enough or side == 64]
 
 
 def _least_step_cycles(gpu: GPU, dtype: str, tile: tuple[int, int, int]) -> float:
@@ -176,7 +204,8 @@ def _least_step_cycles(gpu: GPU, dtype: str, tile: tuple[int, int, int]) -> floa
     share = gpu.sync_mma_share if m % 64 else 1
     rows_loaded = m + n / (2 if gpu.mma == "tcgen05" and m % 64 == 0 else 1)
     tensor = 2 * m * n * k / (gpu.tensor_flops(dtype) * share)
-    return max(tensor, rows_loaded * k * DTYPE_BYTES[dtype] / gpu.sm_bytes_per_clock)
+    row_bytes = k * DTYPE_BYTES[dtype]
+    return max(tensor, rows_loaded * row_bytes / link_bytes_per_clock(gpu, row_bytes))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -196,9 +225,9 @@ def _loop(
     roles, loader, multiplier = _roles(costs, preset, instruction, turns, a_bytes + b_bytes)
 
     loading = Costs(gpu, roles[0].warps, specialised)
-    options: Any = {"batch": a_bytes + b_bytes, "role": loader, "blocking": stages == 1 and not specialised}
-    load_a = loading.load("load_a", a_bytes, **{**options, "blocking": False})
-    load_b = loading.load("load_b", b_bytes, **options)
+    options: Any = {"batch": a_bytes + b_bytes, "row_bytes": k * element, "role": loader}
+    load_a = loading.load("load_a", a_bytes, **options)
+    load_b = loading.load("load_b", b_bytes, blocking=stages == 1 and not specialised, **options)
     mma = costs.mma("mma", tile, dtype, instruction=instruction, paired=paired, role=multiplier)
     edges = [Edge("load_a", "mma"), Edge("load_b", "mma"), Edge("mma", "mma", 1, delay=mma.cycles)]
     edges += costs.prefetch(load_a, mma, stages, "A") + costs.prefetch(load_b, mma, stages, "B")

@@ -82,7 +82,11 @@ def _usual_roles(kernel: Kernel, loop: Loop, gpu: GPU) -> dict[str, str | None]:
 def usual_usage(kernel: Kernel, gpu: GPU) -> Usage:
     """What the kernel takes with no solver run. It is exact unless the solver chooses roles."""
     loop = kernel.loop(gpu)
-    return usage(loop, _usual_roles(kernel, loop, gpu), gpu)
+    return _usage(loop, FrozenDict(_usual_roles(kernel, loop, gpu)), gpu)
+
+
+# Kernels that differ only in their cluster often have one loop.
+_usage = functools.lru_cache(maxsize=64)(usage)
 
 
 def _with_spills(loop: Loop, used: Usage, gpu: GPU) -> Loop:
@@ -193,5 +197,5 @@ def clear_caches() -> None:
     """Forget all blocks and loops, so that a benchmark can time cold work."""
     from kernelviz.kernels import flash_loops, matmul
 
-    for cached in (usual_usage, _bounded_pace, solved, matmul._loop, flash_loops.loop):
+    for cached in (usual_usage, _usage, _bounded_pace, solved, matmul._loop, flash_loops.loop):
         cached.cache_clear()

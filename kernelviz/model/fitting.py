@@ -98,15 +98,15 @@ def as_kernel(kernel: object) -> Kernel:
     return kernel
 
 
-def variants(kernel: Kernel, gpu: GPU, knobs: Sequence[str]) -> Iterator[Kernel]:
+def variants(kernel: Kernel, gpu: GPU, knobs: Sequence[str], only_contenders: bool = False) -> Iterator[Kernel]:
     """The kernel with every combination of options for those of `knobs` that are left out, the default first."""
     if not knobs:
         yield kernel
     elif getattr(kernel, knobs[0]) is not None:
-        yield from variants(kernel, gpu, knobs[1:])
+        yield from variants(kernel, gpu, knobs[1:], only_contenders)
     else:
-        for value in kernel.options(knobs[0], gpu):
-            yield from variants(kernel._with(**{knobs[0]: value}), gpu, knobs[1:])
+        for value in (kernel.contenders if only_contenders else kernel.options)(knobs[0], gpu):
+            yield from variants(kernel._with(**{knobs[0]: value}), gpu, knobs[1:], only_contenders)
 
 
 def _best_fitting(candidates: Iterable[Kernel], gpu: GPU) -> Kernel:

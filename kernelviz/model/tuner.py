@@ -19,7 +19,7 @@ from kernelviz.hardware import GPU, GPULike
 from kernelviz.kernels import Grid, Kernel
 from kernelviz.model import block, bounds
 from kernelviz.model.block import Pace
-from kernelviz.model.fitting import as_kernel, fit_of, variants
+from kernelviz.model.fitting import as_kernel, variants
 from kernelviz.model.simulation import Run, run_of, simulate
 from kernelviz.model.tuning import Tuning
 
@@ -39,12 +39,12 @@ class _Table(NamedTuple):
 
 
 @functools.lru_cache(maxsize=2048)
-def _table(kernel: Kernel, gpu: GPU) -> _Table | None:
+def _table(kernel: Kernel, gpu: GPU, only_contenders: bool) -> _Table | None:
     names, found = (*kernel.LOOP_KNOBS, "cluster"), []
-    for variant in variants(kernel, gpu, names):
+    for variant in variants(kernel, gpu, names, only_contenders):
         with contextlib.suppress(KernelvizError):
             used = block.usual_usage(variant, gpu)
-            if fit_of(variant, gpu, used).fits:
+            if used.fits and math.prod(variant.cluster or ()) <= gpu.max_cluster:
                 found.append((used, variant))
     # A loop that spills is worth a look only when all do. Of equals, the one with least shared memory leads.
     found = sorted(
@@ -66,6 +66,8 @@ def _table(kernel: Kernel, gpu: GPU) -> _Table | None:
 class _Search:
     def __init__(self, kernel: Kernel, gpu: GPU) -> None:
         self.gpu = gpu
+        # With one grid there is time for every loop, and the losers are worth listing.
+        self.many_grids = any(getattr(kernel, knob) is None for knob in kernel.LOOP_KNOBS[:1])
         self.queue: list[tuple[float, int, Callable[[float], None]]] = []
         self.serial = itertools.count()
         self.runs: list[Run] = []
@@ -95,7 +97,7 @@ class _Search:
 
     def expand(self, outline: Kernel, work: Grid | None, _: float) -> None:
         """Bound every loop and launch of one grid."""
-        table = _table(outline.without_problem(), self.gpu)
+        table = _table(outline.without_problem(), self.gpu, self.many_grids)
         if table is None:
             return
         work = work or outline.grid(self.gpu)
