@@ -155,6 +155,7 @@ def test_two_winners_of_one_size_are_both_kept(tmp_path):
         (CSV.replace("16384", "1.64E+04"), "line 4: .* may be rounded"),
         (CSV.replace("1024", "1,024"), "line 3 has more cells"),
         (CSV.replace("stream_k", "fastest"), "line 2: Unknown split"),
+        (CSV.replace("128", "n/a"), "line 2: m has no value"),
     ],
 )
 def test_a_bad_csv_names_the_line(tmp_path, text, message):
