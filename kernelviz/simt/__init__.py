@@ -3,5 +3,6 @@
 from kernelviz.simt.compiler import has_compiler
 from kernelviz.simt.examples import example
 from kernelviz.simt.kernel import CudaKernel, cuda_kernel
+from kernelviz.simt.trace import Trace, compare
 
-__all__ = ["CudaKernel", "cuda_kernel", "example", "has_compiler"]
+__all__ = ["CudaKernel", "Trace", "compare", "cuda_kernel", "example", "has_compiler"]

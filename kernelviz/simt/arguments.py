@@ -84,9 +84,13 @@ def bind(binary: Binary, kernel_name: str, args: object) -> Bound:
 
 def _checked_layout(name: str, array: np.ndarray) -> np.ndarray:
     if array.dtype.hasobject or not array.dtype.isnative:
-        raise KernelvizError(f"Argument {name} has dtype {array.dtype}, which a GPU cannot hold. Use .astype().")
+        raise KernelvizError(
+            f"Argument {name} has dtype {array.dtype}, which a GPU cannot hold. Use .astype()."
+        )
     if not (array.flags.c_contiguous or array.flags.f_contiguous) or not array.flags.aligned:
-        raise KernelvizError(f"Argument {name} is not contiguous in memory. Pass np.ascontiguousarray({name}).")
+        raise KernelvizError(
+            f"Argument {name} is not contiguous in memory. Pass np.ascontiguousarray({name})."
+        )
     return array
 
 
@@ -117,11 +121,17 @@ def _array(parameter: Parameter, value: object, bound: Bound) -> np.ndarray | No
     name = parameter.name
     if value is None:
         return None
-    if parameter.kind == "P" and isinstance(value, list | tuple) and all(isinstance(v, np.ndarray) for v in value):
+    if (
+        parameter.kind == "P"
+        and isinstance(value, list | tuple)
+        and all(isinstance(v, np.ndarray) for v in value)
+    ):
         rows = [bound.add(f"{name}[{index}]", item) for index, item in enumerate(value)]
         return np.array([bound.buffers[row].start for row in rows], np.uint64)
     if not isinstance(value, np.ndarray):
-        raise KernelvizError(f"Argument {name} is a pointer: give a numpy array, not a {type(value).__name__}.")
+        raise KernelvizError(
+            f"Argument {name} is a pointer: give a numpy array, not a {type(value).__name__}."
+        )
     if parameter.is_pointer and not _fits(parameter, value.dtype):
         raise KernelvizError(
             f"Argument {name} has dtype {value.dtype}, but the kernel takes {_wanted(parameter)}. "
@@ -143,7 +153,9 @@ def _scalar(parameter: Parameter, value: Any) -> bytes:
     if isinstance(value, numbers.Integral) and (parameter.kind not in "fE" or isinstance(value, np.generic)):
         # PTX alone does not tell signed from unsigned, so its integers are marked signed and take both.
         least = 0 if parameter.kind in "ub" else -(256**size // 2)
-        most = {"b": 2, "i": 256**size // 2}.get(parameter.kind, 256**size) if parameter.is_typed else 256**size
+        most = (
+            {"b": 2, "i": 256**size // 2}.get(parameter.kind, 256**size) if parameter.is_typed else 256**size
+        )
         if not least <= int(value) < most:
             raise KernelvizError(f"Argument {name} is {int(value):,}, which does not fit in {wanted}.")
         return (int(value) % 256**size).to_bytes(size, "little")
@@ -193,5 +205,7 @@ def _laid_out(value: Any, name: str, real: str) -> tuple[list[tuple[int, str, An
     if not isinstance(value, np.generic):
         if not isinstance(value, int | float) or (isinstance(value, int) and not -(2**31) <= value < 2**31):
             raise KernelvizError(f"The field {name} must be a numpy scalar or array, not {value!r:.60}.")
-        value = np.array(value, "?" if isinstance(value, bool) else "i4" if isinstance(value, int) else real)[()]
+        value = np.array(value, "?" if isinstance(value, bool) else "i4" if isinstance(value, int) else real)[
+            ()
+        ]
     return [(0, name, value)], value.itemsize, value.dtype.alignment

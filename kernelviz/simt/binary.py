@@ -58,7 +58,9 @@ class Binary:
         self.form = regions.simplest_form(self.program)
         self.parameters = self._parameters(names)
         variables = self.program.variables.items()
-        self.memory = {row: self._initial(variable) for row, variable in variables if variable.space != "shared"}
+        self.memory = {
+            row: self._initial(variable) for row, variable in variables if variable.space != "shared"
+        }
 
     def line(self, place: Place) -> tuple[int, int]:
         """The position of the file that an instruction came from, and its line there."""
@@ -97,13 +99,22 @@ class Binary:
         for what, size, most in (
             ("instructions", sum(len(block.body) for block in program.blocks), _MOST_INSTRUCTIONS),
             ("bytes of local memory a thread", program.local_bytes, MAX_LOCAL_BYTES),
-            ("bytes of variables", sum(each.size for each in program.variables.values()), _MOST_VARIABLE_BYTES),
+            (
+                "bytes of variables",
+                sum(each.size for each in program.variables.values()),
+                _MOST_VARIABLE_BYTES,
+            ),
         ):
             if size > most:
-                raise KernelvizError(f"The kernel has {size:,} {what}, past the limit of {most:,}. Shrink it.")
+                raise KernelvizError(
+                    f"The kernel has {size:,} {what}, past the limit of {most:,}. Shrink it."
+                )
 
     def _initial(self, variable: ptx.Variable) -> np.ndarray:
-        memory, step = np.zeros(layout.aligned(variable.size, 8) // 8, np.uint64), ptx.BITS[variable.type] // 8
+        memory, step = (
+            np.zeros(layout.aligned(variable.size, 8) // 8, np.uint64),
+            ptx.BITS[variable.type] // 8,
+        )
         content = b"".join(
             (self._constant(item.strip(), 8 * step) % 256**step).to_bytes(step, "little")
             for item in variable.items()
@@ -119,7 +130,9 @@ class Binary:
         found = re.fullmatch(rf"(?:(0x\w+)\()?(?:generic\()?({ptx.NAME})\)?\s*(?:\+\s*(\d+))?\)?", text)
         if found is None or found[2] not in {*self.program.rows, *self.program.function_addresses}:
             raise KernelvizError(f"The initial value `{text:.80}` in the PTX is not supported.")
-        address = self.program.function_addresses.get(found[2]) or layout.start_of(self.program.rows[found[2]])
+        address = self.program.function_addresses.get(found[2]) or layout.start_of(
+            self.program.rows[found[2]]
+        )
         mask = int(found[1] or "-1", 0)
         return ((address + int(found[3] or 0)) & mask) // (mask & -mask)
 
@@ -130,7 +143,9 @@ class Binary:
             codes = self._initial(ptx.variable(probe)).view(np.uint64).tolist()[:-1]
         names = names if len(names) == len(declared) else [""] * len(declared)
         found = []
-        for index, (variable, offset) in enumerate(zip(declared, self.program.parameter_offsets, strict=True)):
+        for index, (variable, offset) in enumerate(
+            zip(declared, self.program.parameter_offsets, strict=True)
+        ):
             placed = (names[index] or f"#{index + 1}", offset, variable.size, variable.align)
             if len(codes) == len(declared):
                 code = codes[index]

@@ -56,7 +56,9 @@ def _toolkit() -> tuple[Path, list[str]] | None:
     for folder in (package.submodule_search_locations or []) if package else []:
         root = Path(folder) / "cu13"
         patterns = ("libnvrtc-builtins.so*", "nvrtc-builtins64_*.dll", "libnvrtc.so*", "nvrtc64_*_0.dll")
-        found = [path for pattern in patterns for part in ("lib", "bin") for path in (root / part).rglob(pattern)]
+        found = [
+            path for pattern in patterns for part in ("lib", "bin") for path in (root / part).rglob(pattern)
+        ]
         if found:
             return root / "include", [str(path) for path in found]
     return None
@@ -94,7 +96,9 @@ def _nvrtc(source: str, headers: dict[str, str], request: Request) -> dict[str, 
             timeout=TIME_LIMIT_S,
         )
     except subprocess.TimeoutExpired as error:
-        raise KernelvizError(f"NVRTC did not finish in {TIME_LIMIT_S} s. Unroll or instantiate less.") from error
+        raise KernelvizError(
+            f"NVRTC did not finish in {TIME_LIMIT_S} s. Unroll or instantiate less."
+        ) from error
     if done.returncode:
         raise KernelvizError(f"NVRTC stopped with status {done.returncode}. {done.stderr[-400:]}")
     result: dict[str, Any] = json.loads(done.stdout)
@@ -135,13 +139,20 @@ def to_ptx(request: Request) -> str:
     project = Project(request.files, dict(request.defines))
     used, words = project.used_by(request.expression)
     spans = project.host_spans()
-    declared = {name for position, each in project.items if each.is_type for name in each.names(project.codes[position])}
+    declared = {
+        name
+        for position, each in project.items
+        if each.is_type
+        for name in each.names(project.codes[position])
+    }
     everywhere = project.words(" ".join(project.codes))
     opening = prelude(everywhere, declared | project.macros.keys() - words, "std" in words)
     probe = (_HERE / "probe.cuh").read_text().replace("__KV_KERNEL", request.expression)
     dropped: list[tuple[set[str], str]] = []
     for _ in range(_MOST_ATTEMPTS):
-        texts = {f"user_{position}": _for_nvrtc(project, position, spans) for position in range(len(request.files))}
+        texts = {
+            f"user_{position}": _for_nvrtc(project, position, spans) for position in range(len(request.files))
+        }
         result = _nvrtc(f'{opening}\n{texts["user_0"]}#line 1 "probe"\n{probe}', texts, request)
         if "ptx" in result:
             return f"// kernel: {result['symbols'][0]}\n{result['ptx']}"
@@ -169,7 +180,10 @@ def _errors(log: str) -> list[tuple[int, int, str]]:
 
 
 def _failure(
-    request: Request, project: Project, errors: list[tuple[int, int, str]], dropped: list[tuple[set[str], str]]
+    request: Request,
+    project: Project,
+    errors: list[tuple[int, int, str]],
+    dropped: list[tuple[set[str], str]],
 ) -> KernelvizError:
     own = [text for _, _, text in errors if not text.startswith(("probe(", "__nv_name_map("))]
     base = request.expression.partition("<")[0].strip()
@@ -195,7 +209,9 @@ def _failure(
         for name in sorted(each.names(project.codes[position]) & undefined)
     ]
     if missing := missing_headers(request):
-        hints.append(f"Not found: {', '.join(dict.fromkeys(missing))}. Give their folders with include=[...].")
+        hints.append(
+            f"Not found: {', '.join(dict.fromkeys(missing))}. Give their folders with include=[...]."
+        )
     text = "\n".join([*list(dict.fromkeys(messages))[:5], *dict.fromkeys(hints)])
     text = re.sub(
         rf"{USER_FILE.pattern}(?:\((\d+)\))?",

@@ -77,7 +77,9 @@ class Value:
         """An LLVM intrinsic of this value and `others`."""
         kinds = (result, self.type) if result and "reduce" not in intrinsic else (self.type,)
         suffix = ".".join(map(_mangled, kinds))
-        return self.code.call(f"llvm.{intrinsic}.{suffix}", result or self.type, self, *map(self.like, others))
+        return self.code.call(
+            f"llvm.{intrinsic}.{suffix}", result or self.type, self, *map(self.like, others)
+        )
 
     def zeros(self, intrinsic: str) -> Value:
         """The count of leading ("ctlz") or trailing ("cttz") zeros."""
@@ -173,7 +175,9 @@ class Cell:
         return self.pointer.load(self.type)
 
     def set(self, value: Value | int) -> None:
-        self.pointer.store(value if isinstance(value, Value) else self.pointer.code.constant(self.type, value))
+        self.pointer.store(
+            value if isinstance(value, Value) else self.pointer.code.constant(self.type, value)
+        )
 
 
 class Unit:

@@ -40,7 +40,13 @@ def whereabouts(frame: Frame) -> str:
     lines = []
     for point in np.unique(frame.at[frame.at != layout.DONE]).tolist()[:6]:
         barrier = barrier_at(frame, point)
-        doing = "waiting for other lanes" if flow.is_warp_barrier(barrier) else "waiting" if barrier else "running"
+        doing = (
+            "waiting for other lanes"
+            if flow.is_warp_barrier(barrier)
+            else "waiting"
+            if barrier
+            else "running"
+        )
         doing = "skipped the barrier and ended" if point >= layout.LEFT_LATE else doing
         where = frame.launch.binary.where(_place_at(frame, point))
         lines.append(f"\n  {_ranges(np.flatnonzero(frame.at == point))}: {doing} at {where}")

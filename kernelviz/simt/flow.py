@@ -86,7 +86,9 @@ def split(body: Body, start: Place) -> list[Block]:
             blocks.append(Block())
         elif item.op == "brx":
             cases = [target(label, item) for label in body.tables.get(item.ins[-1], [""])]
-            blocks[-1].last = dataclasses.replace(item, op="switch", ins=(item.ins[0], *range(len(cases) - 1)))
+            blocks[-1].last = dataclasses.replace(
+                item, op="switch", ins=(item.ins[0], *range(len(cases) - 1))
+            )
             blocks[-1].targets = cases
             blocks.append(Block())
         elif item.op in (*ENDS, "call") or is_barrier(item):

@@ -56,10 +56,12 @@ class Launch:
         return math.prod(self.block)
 
     @property
+    def shared_bytes(self) -> int:
+        return self.binary.program.static_shared_bytes + self.shared_mem
+
+    @property
     def frame_bytes(self) -> int:
-        program = self.binary.program
-        shared = program.static_shared_bytes + self.shared_mem
-        return self.native.frame_bytes + shared + program.local_bytes * self.threads
+        return self.native.frame_bytes + self.shared_bytes + self.binary.program.local_bytes * self.threads
 
     def buffer_name(self, row: int) -> str:
         """What a message calls a row of the buffer table, or "" if it holds nothing."""

@@ -119,14 +119,20 @@ def _call(frame: Frame, call: Instruction, thread: int, printer: Printer) -> Non
         flags, width, precision, length, letter = found.groups()
         if letter == "%":
             return "%"
-        is_long = letter in "sp" or length in ("ll", "z", "j", "t") or (length == "l" and sys.platform != "win32")
+        is_long = (
+            letter in "sp" or length in ("ll", "z", "j", "t") or (length == "l" and sys.platform != "win32")
+        )
         code = "d" if letter in "fFeEgGaA" else "iq"[is_long] if letter in "di" else "IQ"[is_long]
         position = layout.aligned(position, struct.calcsize(code)) + struct.calcsize(code)
         if position > len(values):
             return found[0]
         (value,) = struct.unpack_from(code, values, position - struct.calcsize(code))
         if letter in "scpaA":
-            as_text = {"s": lambda: _text(frame, value, thread), "c": lambda: chr(value & 255), "p": lambda: hex(value)}
+            as_text = {
+                "s": lambda: _text(frame, value, thread),
+                "c": lambda: chr(value & 255),
+                "p": lambda: hex(value),
+            }
             value, letter = as_text.get(letter, lambda: value.hex())(), "s"
         return str(f"%{flags}{width}{precision}{letter}" % value)
 

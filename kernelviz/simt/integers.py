@@ -146,7 +146,9 @@ def _low_bits(like: Value, count: Value) -> Value:
 
 @rule("shl shr")
 def _shift(op: Operation) -> Value:
-    return _shifted(op.read(0), "shl" if op.name == "shl" else "ashr" if op.signed else "lshr", op.read(1, "u32"))
+    return _shifted(
+        op.read(0), "shl" if op.name == "shl" else "ashr" if op.signed else "lshr", op.read(1, "u32")
+    )
 
 
 @rule("shf", "l r clamp wrap")

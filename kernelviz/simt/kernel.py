@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from kernelviz import files
+from kernelviz import files, hardware
 from kernelviz.errors import KernelvizError, KernelvizWarning, choice, unknown, whole_number
 from kernelviz.hardware import GPULike
 from kernelviz.simt import arguments, compiler, declarations, layout, ptx, runner, sources
@@ -43,6 +43,8 @@ class Recipe:
     template: tuple[tuple[str, str], ...] = ()
     defines: tuple[tuple[str, str], ...] = ()
     options: tuple[str, ...] = ()
+    path: str = ""
+    include: tuple[str, ...] = ()
 
     @property
     def request(self) -> compiler.Request:
@@ -129,7 +131,7 @@ class CudaKernel:
         *,
         gpu: GPULike = "H100",
         watch: Shape = 0,
-        max_bytes: int = 128 * files.MIB,
+        max_bytes: int = 256 * files.MIB,
         budget: int = BUDGET,
         progress: Callable[[float, str], None] | None = None,
     ) -> Trace:
@@ -139,9 +141,21 @@ class CudaKernel:
         kept for a sample of the blocks if all of them would need more than `max_bytes`. `progress` is called
         with the share that is done.
         """
-        from kernelviz.simt.recording import traced
+        from kernelviz.simt.recording import record
+        from kernelviz.simt.trace import Trace
 
-        return traced(self, grid, block, args, shared_mem, gpu, watch, max_bytes, budget, progress)
+        model = hardware.gpu(gpu)
+        if model.warp_size != layout.WARP:
+            raise KernelvizError(
+                f"CUDA's warps have 32 lanes, and {model.name}'s have {model.warp_size}. Use another GPU."
+            )
+        launch = self._launch(grid, block, args, shared_mem, budget, model.sms, "lockstep", True)
+        whole_number(
+            f"A block's shared memory on {model.name}", launch.shared_bytes, 0, model.shared_bytes_per_block
+        )
+        limit = whole_number("max_bytes", max_bytes, 1 << 16)
+        recording = record(launch, model.line_bytes, _block_index(watch, launch.grid), limit, progress)
+        return Trace(self, tuple(args), model, launch, recording)
 
     def symbol(self, name: str, dtype: DTypeLike = np.uint8) -> np.ndarray:
         """A `__device__` or `__constant__` variable as a writable array. It keeps its value between launches."""
@@ -156,7 +170,15 @@ class CudaKernel:
         return memory.view(dtype)
 
     def _launch(
-        self, grid: Shape, block: Shape, args: object, shared_mem: int, budget: int, sms: int, form: Form, traced: bool
+        self,
+        grid: Shape,
+        block: Shape,
+        args: object,
+        shared_mem: int,
+        budget: int,
+        sms: int,
+        form: Form,
+        traced: bool,
     ) -> Launch:
         binary = self._binary
         grid, block = dim3("grid", grid, (2**31 - 1, 65535, 65535)), dim3("block", block, (1024, 1024, 64))
@@ -166,10 +188,21 @@ class CudaKernel:
                 f"A block of {math.prod(block):,} threads is past this kernel's limit of {most:,}. Use a smaller one."
             )
         shared_mem = whole_number("shared_mem", shared_mem or 0, 0)
-        whole_number("A block's shared memory", shared_mem + binary.program.static_shared_bytes, 0, _MAX_SHARED_BYTES)
+        whole_number(
+            "A block's shared memory", shared_mem + binary.program.static_shared_bytes, 0, _MAX_SHARED_BYTES
+        )
         sms, budget = whole_number("sms", sms, 1, 4096), whole_number("budget", budget)
         bound = arguments.bind(binary, self.name, args)
-        return Launch(binary, binary.native(form, bound.pointer_rows, traced), bound, grid, block, shared_mem, sms, budget)
+        return Launch(
+            binary,
+            binary.native(form, bound.pointer_rows, traced),
+            bound,
+            grid,
+            block,
+            shared_mem,
+            sms,
+            budget,
+        )
 
 
 def dim3(what: str, shape: Any, limits: Dim3) -> Dim3:
@@ -184,10 +217,22 @@ def dim3(what: str, shape: Any, limits: Dim3) -> Dim3:
     return x, y, z
 
 
+def _block_index(watch: Shape, grid: Dim3) -> int:
+    if not isinstance(watch, tuple | list):
+        return whole_number("The block to watch", watch, 0, math.prod(grid) - 1)
+    x, y, z = (
+        whole_number("The block to watch", at, 0, size - 1)
+        for at, size in zip([*watch, 0, 0, 0], grid, strict=False)
+    )
+    return x + grid[0] * (y + grid[1] * z)
+
+
 def _entry(module: ptx.Module, name: str) -> str:
     """The symbol of the kernel that `name` means in PTX."""
     wanted = name.partition("<")[0]
-    matching = [each for each in module.kernels if not name or f"::{plain_name(each)}".endswith(f"::{wanted}")]
+    matching = [
+        each for each in module.kernels if not name or f"::{plain_name(each)}".endswith(f"::{wanted}")
+    ]
     if name in module.kernels or len(matching) == 1:
         return name if name in module.kernels else matching[0]
     if matching:
@@ -204,24 +249,32 @@ def as_cpp(value: object) -> str:
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         return _C_TYPES.get(np.dtype(value).name, np.dtype(value).name)
     if not isinstance(value, str | int | float | np.number) or re.search(r"[\n\r\0]", str(value)):
-        raise KernelvizError(f"{value!r:.60} cannot be a template argument or macro. Give a number, type or name.")
+        raise KernelvizError(
+            f"{value!r:.60} cannot be a template argument or macro. Give a number, type or name."
+        )
     return str(value)
 
 
-def _named_template(project: sources.Project, name: str, given: Mapping[str, object]) -> tuple[str, dict[str, str]]:
+def _named_template(
+    project: sources.Project, name: str, given: Mapping[str, object]
+) -> tuple[str, dict[str, str]]:
     """The kernel's qualified name, and each of its template parameters' arguments."""
     kernels = project.kernels()
     base, _, listed = (part.strip() for part in name.strip().removesuffix(">").partition("<"))
     matching = [each for each in kernels if not base or f"::{each}".endswith(f"::{base}")]
     if not base and len(matching) != 1:
-        listing = f"Name one of: {', '.join(matching)}." if matching else "Check the file, or name the kernel."
+        listing = (
+            f"Name one of: {', '.join(matching)}." if matching else "Check the file, or name the kernel."
+        )
         raise KernelvizError(f"{project.files[0].name} has {len(matching)} __global__ functions. {listing}")
     base = matching[0] if len(matching) == 1 else base
     defaults = kernels[base][1].template_parameters() if base in kernels else {}
     positional = declarations.items(listed)
     order = [*defaults, *(f"#{index + 1}" for index in range(len(defaults), len(positional)))]
     if extra := [key for key in given if key not in defaults]:
-        raise KernelvizError(f"{base} has no template parameter {extra[0]}. It has: {', '.join(defaults) or 'none'}.")
+        raise KernelvizError(
+            f"{base} has no template parameter {extra[0]}. It has: {', '.join(defaults) or 'none'}."
+        )
     chosen = dict(zip(order, positional, strict=False)) | {key: as_cpp(value) for key, value in given.items()}
     for key, default in defaults.items():
         if key not in chosen and not default:
@@ -273,7 +326,9 @@ def cuda_kernel(
     1000.0
     """
     if name is not None and not (isinstance(name, str) and re.fullmatch(r"[^\n\r\0;{}\"#]*", name)):
-        raise KernelvizError(f'name must be a kernel\'s name, such as "add" or "reduce<float>", not {name!r:.60}.')
+        raise KernelvizError(
+            f'name must be a kernel\'s name, such as "add" or "reduce<float>", not {name!r:.60}.'
+        )
     if isinstance(source, str) and re.search(r"[\n{]|__global__|^\s*$", source):
         path, text = None, re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
     else:
@@ -282,24 +337,47 @@ def cuda_kernel(
     if len(text) > sources.LIMIT_BYTES or "\0" in text:
         raise KernelvizError("The source must be text of at most 16 MiB. Save it as UTF-8.")
     given = _checked("template", template or {}, Mapping, '{"TILE": 32}')
-    macros = {str(key): as_cpp(value) for key, value in _checked("defines", defines or {}, Mapping, '{"N": 4}').items()}
+    macros = {
+        str(key): as_cpp(value)
+        for key, value in _checked("defines", defines or {}, Mapping, '{"N": 4}').items()
+    }
     flags = tuple(map(str, _checked("options", options, Sequence, '["--use_fast_math"]')))
-    folders = [files.as_path(each, "folder of headers") for each in _checked("include", include, Sequence, '["inc"]')]
+    folders = [
+        files.as_path(each, "folder of headers") for each in _checked("include", include, Sequence, '["inc"]')
+    ]
     if ptx.is_ptx(text):
         if given or macros or flags:
             raise KernelvizError("PTX is already compiled. Leave out template, defines and options.")
-        recipe = Recipe((sources.File(path.name if path else "kernel.ptx", text),), name or "")
+        recipe = Recipe(
+            (sources.File(path.name if path else "kernel.ptx", text),), name or "", path=str(path or "")
+        )
     else:
         folders += [files.as_path(flag[2:].strip(), "folder") for flag in flags if flag.startswith("-I")]
         found = sources.gather(path.name if path else "kernel.cu", text, path, folders)
         base, chosen = _named_template(sources.Project(found, macros), name or "", given)
-        recipe = Recipe(found, base, tuple(chosen.items()), tuple(macros.items()), flags)
+        recipe = Recipe(
+            found,
+            base,
+            tuple(chosen.items()),
+            tuple(macros.items()),
+            flags,
+            str(path or ""),
+            tuple(map(str, folders)),
+        )
     kernel = CudaKernel(recipe)
     if missing := ", ".join(dict.fromkeys(compiler.missing_headers(recipe.request))):
-        warnings.warn(f"Compiled without {missing}, which include=[...] could locate.", KernelvizWarning, stacklevel=2)
+        warnings.warn(
+            f"Compiled without {missing}, which include=[...] could locate.", KernelvizWarning, stacklevel=2
+        )
     for symbol, value in _checked("constants", constants or {}, Mapping, '{"weights": array}').items():
         memory = kernel.symbol(symbol)
-        if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject or value.nbytes > memory.nbytes:
-            raise KernelvizError(f"{symbol} takes a numpy value of at most {memory.nbytes} bytes. Check its dtype.")
+        if (
+            not isinstance(value, np.ndarray | np.generic)
+            or value.dtype.hasobject
+            or value.nbytes > memory.nbytes
+        ):
+            raise KernelvizError(
+                f"{symbol} takes a numpy value of at most {memory.nbytes} bytes. Check its dtype."
+            )
         memory[: value.nbytes] = np.frombuffer(value.tobytes(), np.uint8)
     return kernel

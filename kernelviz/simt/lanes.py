@@ -102,7 +102,9 @@ class _Writer:
                 at = self.frame.field("at").at(self.thread, 2).load("i16")
                 with code.when(at.test("eq", self.entry_point)):
                     yield
-        elif self.touches_memory or self.loops or len(self.region.entries) > 1 or self.plan.form == "lockstep":
+        elif (
+            self.touches_memory or self.loops or len(self.region.entries) > 1 or self.plan.form == "lockstep"
+        ):
             with code.each_lane(self.mask) as lane:
                 self.thread = self.first + lane.to("i64")
                 yield
@@ -171,14 +173,18 @@ class _Writer:
         if last and last.op == "bra":
             code.branch(self._fetch(last.ins[0], "pred"), *labels)
         elif last and last.op == "switch":
-            code.switch(self._fetch(last.ins[0], "u64"), dict(zip(last.ins[1:], labels, strict=False)), labels[-1])
+            code.switch(
+                self._fetch(last.ins[0], "u64"), dict(zip(last.ins[1:], labels, strict=False)), labels[-1]
+            )
         else:
             code.jump(labels[0])
         for label, target in zip(labels, targets, strict=True):
             code.start(label)
             stop = self.plan.stop(block, target)
             if target is not None and (block, target) in self.plan.sliced:
-                trip = sum(len(each.instructions) for each in self.program.blocks[target.index : block.index + 1])
+                trip = sum(
+                    len(each.instructions) for each in self.program.blocks[target.index : block.index + 1]
+                )
                 self.slice.set(left := self.slice.get() - max(trip, 1))
                 code.jump_if(left.test("sgt", 0), self.labels[target])
                 stop = point(target)
@@ -235,7 +241,9 @@ class _Writer:
                 if name != "_" and op.name not in _IGNORED:
                     self._cell(name).set(results[position].to(self._cell(name).type, signed))
         except (LookupError, ValueError, TypeError, OverflowError) as error:
-            raise Refusal(instruction.place, f"The operands of {instruction.opcode} do not fit it.") from error
+            raise Refusal(
+                instruction.place, f"The operands of {instruction.opcode} do not fit it."
+            ) from error
 
     def _compute(self, op: Operation) -> Sequence[Value]:
         if op.name in _FENCES:
@@ -275,7 +283,9 @@ class _Writer:
         if self.build.traced:
             address = op.read(0, "u64")
             slot = self.frame.at(self.plan.frame_bytes + ADDRESSES_BYTES * list(groups).index(instruction))
-            slot.at(self.thread - self.first, 8).store(memory.widened(address) if op.has("shared") else address)
+            slot.at(self.thread - self.first, 8).store(
+                memory.widened(address) if op.has("shared") else address
+            )
         return view.access(op, pointers[group].at(instruction.ins[0].offset - group.lowest))
 
 

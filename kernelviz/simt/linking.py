@@ -33,7 +33,9 @@ class Program:
     blocks: list[Block] = field(default_factory=list)
     entry: Block = field(default_factory=Block)
     registers: dict[str, str] = field(default_factory=lambda: {STACK_POINTER: "b64", CARRY: "pred"})
-    rows: dict[str, int] = field(default_factory=lambda: {_LOCAL: layout.LOCAL, _PARAMETERS: layout.PARAMETERS})
+    rows: dict[str, int] = field(
+        default_factory=lambda: {_LOCAL: layout.LOCAL, _PARAMETERS: layout.PARAMETERS}
+    )
     variables: dict[int, ptx.Variable] = field(default_factory=dict)
     function_addresses: dict[str, int] = field(default_factory=dict)
     parameter_offsets: list[int] = field(default_factory=list)
@@ -49,6 +51,11 @@ class Program:
 
     def is_shared(self, row: int | None) -> bool:
         return row is not None and layout.RESERVED_SHARED <= row < self.first_global_row
+
+    def is_work(self, instruction: Instruction) -> bool:
+        """Whether a trace counts it. The GPU's assembler folds moves and parameters into other instructions."""
+        is_move = instruction.op in ("mov", "cvta") or self.parameter_read(instruction) is not None
+        return instruction.counted and not is_move
 
     def parameter_read(self, instruction: Instruction) -> int | None:
         """The offset among the kernel's parameters that `instruction` loads, where that is a constant."""
@@ -222,7 +229,9 @@ class _Linker:
             if block.last and block.ending == "ret" and unit.function.is_kernel:
                 block.last = dataclasses.replace(block.last, op="exit")
             elif block.last and block.ending == "ret":
-                block.last = block.last.helper("switch", (), unit.return_register, *range(len(unit.returns) - 1))
+                block.last = block.last.helper(
+                    "switch", (), unit.return_register, *range(len(unit.returns) - 1)
+                )
                 block.targets = list(unit.returns)
 
     def _assign_rows(self) -> None:

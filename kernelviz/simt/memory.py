@@ -119,7 +119,9 @@ class Memory:
             start, limit = address.like(layout.start_of(row)), limit.like(self.program.variables[row].size)
         offset, shift = (address - start).to("i64"), size.bit_length() - 1
         # Rotating moves any misaligned low bits to the top, so that one comparison checks both.
-        inside = offset.apply("fshr", offset, shift).test("ult", limit.apply("usub.sat", group.reach) >> shift)
+        inside = offset.apply("fshr", offset, shift).test(
+            "ult", limit.apply("usub.sat", group.reach) >> shift
+        )
         self.require(inside, group, address)
         pointer = entry.word("host", "ptr", layout.ROW).at(offset)
         if row == layout.LOCAL or (row is None and first.space not in ("global", "shared", "const")):
@@ -148,7 +150,9 @@ class Memory:
 
     def _is_private(self, instruction: Instruction) -> bool:
         """Whether only this block's CPU thread can reach the address."""
-        return instruction.space == "shared" or self.program.is_shared(self.origins.get(instruction.ins[0].base))
+        return instruction.space == "shared" or self.program.is_shared(
+            self.origins.get(instruction.ins[0].base)
+        )
 
     def _atomic(self, op: Operation, pointer: Value) -> Value:
         code, type_ = op.code, f"i{BITS[op.type]}"
@@ -164,7 +168,9 @@ class Memory:
         else:
             code.enter(again := code.label())
             old = seen.get()
-            swap = code.value(f"{{{type_}, i1}}", f"cmpxchg {pointer}, {old}, {_updated(op, old)} seq_cst seq_cst")
+            swap = code.value(
+                f"{{{type_}, i1}}", f"cmpxchg {pointer}, {old}, {_updated(op, old)} seq_cst seq_cst"
+            )
             seen.set(code.value(type_, f"extractvalue {swap}, 0"))
             code.jump_if(~code.value("i1", f"extractvalue {swap}, 1"), again)
         code.enter(done)

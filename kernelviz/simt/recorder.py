@@ -29,7 +29,8 @@ SITE = _words(
 )
 TOUCH = _words("block", "key")  # The key is twice the cache line, plus 1 for a write.
 # For a basic block: its index, the warp, the mask and the count of barriers released so far. For each of its
-# accesses, next: -1, the sectors, the fewest sectors that would do, and the wavefronts.
+# accesses, next: the count of cache lines new to the block, the sectors,
+# the fewest sectors that would do, and the wavefronts.
 EVENT = np.dtype((np.int64, 4))
 
 
@@ -56,8 +57,8 @@ def write_recorder(unit: Unit) -> None:
         rows, first_global = memory.row_of(given.load(vector("i64"))), _setting(frame, "first_global_row")
         is_global = rows.test("uge", first_global.splat()).mask()
         is_shared = rows.test("uge", layout.RESERVED_SHARED).mask() & ~is_global
-        sectors, least = _global_request(frame, site, given, mask & is_global)
-        _log(frame, index.like(-1), sectors, least, _shared_request(site, given, mask & is_shared))
+        fresh, sectors, least = _global_request(frame, site, given, mask & is_global)
+        _log(frame, fresh, sectors, least, _shared_request(site, given, mask & is_shared))
     code.line("ret void")
 
 
@@ -85,9 +86,9 @@ def _is_first(keys: Value, key: Value, lane: Value, among: Value) -> Value:
     return (keys.test("eq", key.splat()).mask() & among & ((lane.like(1) << lane) - 1)).test("eq", 0)
 
 
-def _global_request(frame: Value, site: Value, given: Value, mask: Value) -> tuple[Value, Value]:
+def _global_request(frame: Value, site: Value, given: Value, mask: Value) -> tuple[Value, Value, Value]:
     code = frame.code
-    sectors, distinct = code.cell("i64", 0), code.cell("i64", 0)
+    fresh, sectors, distinct = (code.cell("i64", 0) for _ in range(3))
     with code.when(mask.test("ne", 0)), code.each_lane(mask) as lane:
         every, address = given.load(vector("i64")), given.at(lane, 8).load("i64")
         entry = memory.table_entry(frame, memory.row_of(address))
@@ -98,24 +99,27 @@ def _global_request(frame: Value, site: Value, given: Value, mask: Value) -> tup
                 sectors.set(sectors.get() + 1)
                 offset = address - entry.word("start", "i64", layout.ROW)
                 line = column + offset.op("udiv", _setting(frame, "line_bytes"))
-                _touch(frame, line << 1 | site.word("is_write", "i64", SITE))
+                is_new = _touch(frame, line << 1 | site.word("is_write", "i64", SITE))
+                fresh.set(fresh.get() + is_new.to("i64"))
                 with code.when(site.word("is_atomic", "i64", SITE).test("ne", 0)):
                     _touch(frame, line << 1)
     least = (distinct.get() * site.word("size", "i64", SITE) + (SECTOR_BYTES - 1)) >> 5
     site.field("global_requests", SITE).increase(sectors.get().test("ne", 0))
     site.field("sectors", SITE).increase(sectors.get())
     site.field("least_sectors", SITE).increase(least)
-    return sectors.get(), least
+    return fresh.get(), sectors.get(), least
 
 
-def _touch(frame: Value, key: Value) -> None:
-    """Log a cache line the first time that a sampled block touches it."""
+def _touch(frame: Value, key: Value) -> Value:
+    """Whether the block touches a cache line for the first time. If it is sampled too, log that."""
     block = frame.word("block")
     stamp, own = _setting(frame, "stamps", "ptr").at(key, 4), block.to("i32") + 1
     sampled = (block * GOLDEN & 0xFFFFFFFF).test("ult", _setting(frame, "threshold"))
-    with frame.code.when(sampled & stamp.load("i32").test("ne", own)):
-        stamp.store(own)
+    is_new = stamp.load("i32").test("ne", own)
+    stamp.store(own)
+    with frame.code.when(sampled & is_new):
         _append(frame, "touch", "touches", block, key)
+    return is_new
 
 
 def _shared_request(site: Value, given: Value, mask: Value) -> Value:
@@ -139,7 +143,9 @@ def _shared_request(site: Value, given: Value, mask: Value) -> Value:
                 site.field("least_wavefronts", SITE).increase(1)
                 with code.each_lane(served) as lane:
                     word = given.at(lane, 8).load("i64") >> shift
-                    is_new = _is_first(words, word, lane, served) | site.word("is_atomic", "i64", SITE).to("i1")
+                    is_new = _is_first(words, word, lane, served) | site.word("is_atomic", "i64", SITE).to(
+                        "i1"
+                    )
                     counted.set(counted.get() | is_new.to("i32") << lane)
                     sharing = banks.test("eq", (word & (width - 1).to("i64")).splat()).mask() & counted.get()
                     busiest.set(busiest.get().apply("umax", sharing.apply("ctpop")))

@@ -84,9 +84,13 @@ class Plan:
         self.polling = polling_loops(program)
         read = {name for block in program.blocks for each in block.instructions for name in each.reads}
         self.communicates = any(
-            is_signal(each) and not read.isdisjoint(each.outs) for block in program.blocks for each in block.body
+            is_signal(each) and not read.isdisjoint(each.outs)
+            for block in program.blocks
+            for each in block.body
         )
-        self.barrier_before = {b.targets[0]: b.last for b in program.blocks if b.last and flow.is_barrier(b.last)}
+        self.barrier_before = {
+            b.targets[0]: b.last for b in program.blocks if b.last and flow.is_barrier(b.last)
+        }
         # Warp-synchronous code counts on lanes passing each volatile access together.
         volatile = {block for block in program.blocks if block.body and flow.is_volatile(block.body[0])}
         self.cuts = set(program.blocks) if form == "lockstep" else volatile | self.polling
@@ -140,8 +144,12 @@ class Plan:
     def _loops_within_regions(self) -> set[tuple[Block, Block]]:
         """The back edges that a thread could take for ever. It is given a slice of time there."""
         graph = nx.DiGraph((b, target) for b in self.program.blocks for target in self.inner_targets(b))
-        part = {block: id_ for id_, group in enumerate(nx.strongly_connected_components(graph)) for block in group}
-        return {(b, target) for b, target in graph.edges if target.index <= b.index and part[b] == part[target]}
+        part = {
+            block: id_ for id_, group in enumerate(nx.strongly_connected_components(graph)) for block in group
+        }
+        return {
+            (b, target) for b, target in graph.edges if target.index <= b.index and part[b] == part[target]
+        }
 
     def _regions(self) -> list[Region]:
         entries = {self.program.entry, *self.barrier_before, *(target for _, target in self.sliced)}

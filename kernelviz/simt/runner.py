@@ -57,7 +57,9 @@ class _Worker:
                 raise faults.mismatch(frame)
         if self.spent > launch.budget:
             raise faults.over_budget(frame, run.resident >= run.most_resident and run.has_unstarted_blocks())
-        if status == Status.POLLING or (status == Status.PAUSED and run.communicates and not state["finished"]):
+        if status == Status.POLLING or (
+            status == Status.PAUSED and run.communicates and not state["finished"]
+        ):
             self.frames.rotate(-1)
             self._start_another()
         return True

@@ -74,7 +74,9 @@ class _Writer:
         code, frame = self.code, self.frame
         frame.field("block").increase(1)
         with code.when(frame.word("block").test("sge", frame.word("claimed_to"))):
-            taken = code.value("i64", f"atomicrmw add {frame.word('queue', 'ptr')}, {frame.word('claim')} monotonic")
+            taken = code.value(
+                "i64", f"atomicrmw add {frame.word('queue', 'ptr')}, {frame.word('claim')} monotonic"
+            )
             frame.field("block").store(taken)
             frame.field("claimed_to").store(taken + frame.word("claim"))
         block = frame.word("block")
@@ -139,18 +141,24 @@ class _Writer:
     def _post_constants(self, barrier: Instruction, first: Value, mask: Value) -> None:
         for name, operand in zip(layout.SLOTS, barrier.ins, strict=False):
             if isinstance(operand, int):
-                warps.slot(self.frame, name, first).store_lanes(mask, self.code.constant(vector("i32"), operand))
+                warps.slot(self.frame, name, first).store_lanes(
+                    mask, self.code.constant(vector("i32"), operand)
+                )
 
     def _call(self, region: Region, first: Value, mask: Value, entry: Value, threads: Value) -> None:
         size = sum(len(block.instructions) for block in region.blocks) // len(region.entries)
         self.frame.field("fuel").increase(-(threads.to("i64") * size + _STEP_COST))
-        self.code.jump_if(~self.code.call(self.names[region], "i1", self.frame, first, mask, entry), self.fault)
+        self.code.jump_if(
+            ~self.code.call(self.names[region], "i1", self.frame, first, mask, entry), self.fault
+        )
 
     def _run_flat(self, lowest: Value, count: Value) -> None:
         code = self.code
         labels = {region: code.label() for region in self.plan.regions}
         self.frame.field("fuel").increase(-self.padded)
-        code.switch(lowest, {point(b): labels[region] for region in labels for b in region.entries}, self.survey)
+        code.switch(
+            lowest, {point(b): labels[region] for region in labels for b in region.entries}, self.survey
+        )
         for region, label in labels.items():
             code.start(label)
             self._call(region, count.like(0), code.constant("i32", 0), lowest, count)
@@ -170,7 +178,9 @@ class _Writer:
         at = self._at(first).load(_POINTS)
         lowest = at.test("uge", self.floor.get().splat()).pick(at, layout.DONE)
         lowest = lowest.apply("vector.reduce.umin", result="i16")
-        code.jump_if(lowest.test("uge", layout.AT_BARRIER) | lowest.test("sle", self.previous.get()), next_warp)
+        code.jump_if(
+            lowest.test("uge", layout.AT_BARRIER) | lowest.test("sle", self.previous.get()), next_warp
+        )
         self.point.set(lowest)
         self.mask.set(at.test("eq", lowest.splat()).mask())
         code.switch(lowest, self.labels, next_warp)

@@ -51,7 +51,9 @@ def gather(name: str, text: str, path: Path | None, folders: Sequence[Path]) -> 
                     texts.append(files.read_text(match, "header", LIMIT_BYTES))
                 includes[header] = paths.index(match)
         if len(paths) > _MOST_FILES:
-            raise KernelvizError(f"{name} includes more than {_MOST_FILES} files. Move the kernel to its own.")
+            raise KernelvizError(
+                f"{name} includes more than {_MOST_FILES} files. Move the kernel to its own."
+            )
         found.append(File(own.name if position else name, texts[position], tuple(includes.items())))
     return tuple(found)
 

@@ -102,7 +102,9 @@ def origins(program: Program, pointer_rows: Mapping[int, int]) -> dict[str, int]
         if instruction.op == "selp":
             return sources[0] if sources[0] == sources[1] else _UNKNOWN
         keeps = {"mov": [0], "cvta": [0], "cvt": [0], "add": [0, 1], "sub": [0], "mad": [2]}
-        is_offset = len(pointers) == len(instruction.outs) == 1 and pointers[0] in keeps.get(instruction.op, [])
+        is_offset = len(pointers) == len(instruction.outs) == 1 and pointers[0] in keeps.get(
+            instruction.op, []
+        )
         return sources[pointers[0]] if is_offset else _UNKNOWN
 
     changed = True

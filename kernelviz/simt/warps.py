@@ -21,7 +21,12 @@ def _source_lane(mode: str, lane: Value, operand: Value, clamp: Value) -> tuple[
     amount, segment = operand & 31, clamp >> 8 & 31
     lowest = lane & segment
     limit = lowest | clamp & 31 & ~segment
-    wanted = {"up": lane - amount, "down": lane + amount, "bfly": lane ^ amount, "idx": lowest | amount & ~segment}
+    wanted = {
+        "up": lane - amount,
+        "down": lane + amount,
+        "bfly": lane ^ amount,
+        "idx": lowest | amount & ~segment,
+    }
     in_range = wanted[mode].test("sge" if mode == "up" else "sle", limit)
     return in_range.pick(wanted[mode], lane), in_range
 
@@ -72,7 +77,9 @@ def write_meeting(unit: Unit) -> None:
         code.start(labels[index])
         if name != "bar.warp":
             with code.each_lane(going) as lane:
-                for target, value in zip((RESULT, FLAG), _results(name, frame, first, lane, present), strict=False):
+                for target, value in zip(
+                    (RESULT, FLAG), _results(name, frame, first, lane, present), strict=False
+                ):
                     slot(frame, target, first).at(lane, 4).store(value.to("i32"))
         code.jump(done)
     code.start(done)
