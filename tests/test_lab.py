@@ -29,7 +29,11 @@ def test_an_installed_package_copies_notebooks_and_keeps_edits(bundled, tmp_path
     (folder / "02_more.ipynb").unlink()
     lab.notebook_folder()
     found = {path.relative_to(folder).as_posix(): path.read_text() for path in folder.rglob("*.*")}
-    assert found == {"01_tour.ipynb": "edited", "02_more.ipynb": "02_more.ipynb", "loops/mine.toml": "loops/mine.toml"}
+    assert found == {
+        "01_tour.ipynb": "edited",
+        "02_more.ipynb": "02_more.ipynb",
+        "loops/mine.toml": "loops/mine.toml",
+    }
 
 
 def test_a_file_in_the_folders_place_is_refused(bundled, tmp_path):

@@ -10,6 +10,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from kernelviz.widgets.pane import set_class
 from kernelviz.widgets.scene import Knob, Values
 
 _IN_SIGHT = 13  # About as many controls as fit beside the charts on a small laptop.
@@ -61,6 +62,7 @@ class _Control:
     def show(self, knob: Knob, value: Any) -> None:
         # A value that was added to the options stays there, so that the slider can go back to it.
         kept = knob == self._asked
+        set_class(self.widget, "kv-follows", knob.follows)
         self._asked, knob = knob, _including(self.knob if kept else knob, value)
         changed, self.knob = knob != self.knob, knob
         with self.widget.hold_sync():

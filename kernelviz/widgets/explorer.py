@@ -99,7 +99,7 @@ class Explorer(widgets.VBox):
         """Wait for everything, including files being exported and figures that arrive in the background."""
         for worker in self._toolbar.workers:
             worker.wait()
-        self._screen.wait(for_later=True)
+        self._screen.wait()
 
     def _settled(self) -> Stage:
         return self._screen.wait()
@@ -141,7 +141,7 @@ class Explorer(widgets.VBox):
 
     def save_view(self, path: PathLike) -> Path:
         """Write the setting, tabs, zoom and baseline to a JSON file for `kv.open_view`."""
-        return self._settled().view.save(path)
+        return self._settled().save(path)
 
     # Events.
 
@@ -166,7 +166,11 @@ class Explorer(widgets.VBox):
         return replace(view.showing(tab) if tab else view, values=values)
 
     def _move(self, knob: str, value: Any) -> None:
-        self._change(lambda v: self._opening(v, knob, v.subject.moved({**v.values, knob: value}, knob)))
+        def update(view: View) -> View:
+            kept = {k: v for k, v in view.values.items() if k not in self._screen.scene.remembered}
+            return self._opening(view, knob, view.subject.moved({**kept, knob: value}, knob))
+
+        self._change(update)
 
     def _click(self, tab: str, item: Mapping[str, Any]) -> None:
         self._change(lambda view: self._opening(view, tab, view.subject.clicked(view.values, tab, item)))
@@ -243,4 +247,5 @@ class Explorer(widgets.VBox):
             widget = waiting.pop()
             waiting.extend(getattr(widget, "children", ()))
             close_widget(widget)
+        self.layout.close()
         super().close()

@@ -25,7 +25,8 @@ _MEASURED_BAND = {
 
 
 def set_class(widget: widgets.DOMWidget, name: str, present: bool) -> None:
-    (widget.add_class if present else widget.remove_class)(name)
+    if present != (name in widget._dom_classes):
+        (widget.add_class if present else widget.remove_class)(name)
 
 
 class Pane:

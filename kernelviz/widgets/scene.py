@@ -6,6 +6,7 @@ solving, errors in the panel, baselines, export, copy as code and saved views.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ class Knob:
     """One control. A slider steps through `options`; a "player" is a slider with a play button.
 
     `labels` gives the text of each option, and `help` a tooltip. Knobs with no `group` are always in sight.
+    A knob that `follows` others, until the user moves it, is shown in a quieter style.
     """
 
     name: str
@@ -33,6 +35,7 @@ class Knob:
     group: str = ""
     help: str = ""
     labels: Sequence[str] = ()
+    follows: bool = field(default=False, compare=False)
 
     def text(self, value: Any) -> str:
         """How `value` reads on this control."""
@@ -49,6 +52,15 @@ def _text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:g}"
     return "auto" if value is None else str(value)
+
+
+def steps_around(value: float) -> list[Any]:
+    """A slider's options from an eighth of `value` to eight times it, closest together near `value`."""
+    factors = (1 / 8, 1 / 4, 3 / 8, 1 / 2, 5 / 8, 3 / 4, 7 / 8, 1, 1.125, 1.25, 1.5, 1.75, 2, 3, 4, 6, 8)
+    steps = [(value or 8) * factor for factor in factors]
+    if isinstance(value, float):
+        return sorted({value, *(float(f"{step:.4g}") for step in steps)})
+    return sorted({value, *(round(step) or int(math.copysign(1, step)) for step in steps)})
 
 
 @dataclass(frozen=True)
@@ -68,7 +80,8 @@ class Scene:
     `panes` holds one or two stacked sets of tabs, each from a tab's title to its chart's builder.
     `opens` maps a tab that is clicked, or a knob that is moved, to the tab to bring on screen. The tabs in
     `linked` zoom together along x. With `refused`, `message` is why the setting cannot run. `later` finds
-    a slower, better scene in the background, which then takes this one's place.
+    a slower, better scene in the background, which then takes this one's place. A saved view stores `remembered`
+    among its values, to open on this very scene; those values are dropped when a knob moves.
     """
 
     result: Any
@@ -80,6 +93,7 @@ class Scene:
     linked: Sequence[str] = ()
     refused: bool = False
     later: Callable[[Progress], Scene] | None = None
+    remembered: Values = field(default_factory=dict)
 
 
 class Subject(ABC):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import ipywidgets as widgets
@@ -15,14 +14,12 @@ from kernelviz.timeline import Timeline
 from kernelviz.widgets import headline
 from kernelviz.widgets.pane import Pane, set_class
 from kernelviz.widgets.scene import Progress, Scene, Values
-from kernelviz.widgets.stage import Solved, Stage, explain, solve
+from kernelviz.widgets.stage import Solved, Stage, explain, refined, solve
 from kernelviz.widgets.view import View
 from kernelviz.widgets.worker import Superseded, Worker, exiting
 
 _REPORT_EVERY_S = 0.15  # Work that is quicker than this shows no progress bar.
-_STARVED_AFTER_S = (
-    0.3  # During a long drag, an overtaken result is shown after all once the screen is this old.
-)
+_STARVED_AFTER_S = 0.3  # In a long drag, an overtaken result is shown once the screen is this old.
 _LATER_AFTER_S = 0.4  # Background refinement starts once the knobs have rested for this long.
 
 
@@ -70,17 +67,19 @@ class Screen:
         values = self._latest().values
 
         def run() -> None:
-            self._progress.value = headline.progress_bar(0, f"{label}…")
             try:
                 job(values, self._progress_for(values))
             finally:
                 self._progress.value = ""
+                set_class(self.box, "kv-working", self._actor.has_next)
 
+        self._progress.value = headline.progress_bar(0, f"{label}…")
+        self.box.add_class("kv-working")
         self._actor.submit(run)
 
-    def wait(self, for_later: bool = False) -> Stage:
-        """The stage for the latest view, once it is on screen."""
-        workers = [self._actor, self._painter, *([self._refiner] if for_later else [])]
+    def wait(self) -> Stage:
+        """The stage for the latest view, once it is on screen in its final form."""
+        workers = [self._actor, self._painter, self._refiner]
         while True:
             for worker in workers:
                 worker.wait()
@@ -185,19 +184,16 @@ class Screen:
         rough = self._current
         if rough is None or rough.scene.later is None or rough is self._refining:
             return
-        self._refining, later = rough, rough.scene.later
+        self._refining = rough
 
         def refine() -> None:
             time.sleep(_LATER_AFTER_S)
             if rough.values is not self._latest().values:
                 return
             try:
-                scene = later(self._progress_for(rough.values))
-            except Exception as error:
-                scene = replace(rough.scene, message=f"{explain(error)} {rough.scene.message}", later=None)
+                self._refined = refined(rough, self._progress_for(rough.values))
             finally:
                 self._progress.value = ""
-            self._refined = Solved.of(rough.values, scene)
             self.refresh()
 
         self._refiner.submit(refine)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,17 @@ def solve(subject: Subject, values: Values, progress: Progress = no_progress) ->
     return Solved.of(values, scene)
 
 
+def refined(rough: Solved, progress: Progress = no_progress) -> Solved:
+    """The better scene that a scene promises for later. If that fails, the rough one stands, and says so."""
+    if rough.scene.later is None:
+        return rough
+    try:
+        scene = rough.scene.later(progress)
+    except Exception as error:
+        scene = replace(rough.scene, message=f"{explain(error)} {rough.scene.message}")
+    return Solved.of(rough.values, replace(scene, later=None))
+
+
 @dataclass(frozen=True)
 class Stage:
     """A view with its setting solved, and its baseline too if one is pinned."""
@@ -71,8 +82,14 @@ class Stage:
 
     @classmethod
     def of(cls, view: View) -> Stage:
-        pinned = None if view.baseline is None else solve(view.subject, view.baseline)
-        return cls(view, solve(view.subject, view.values), pinned)
+        pinned = None if view.baseline is None else refined(solve(view.subject, view.baseline))
+        return cls(view, refined(solve(view.subject, view.values)), pinned)
+
+    def save(self, path: PathLike) -> Path:
+        """Write the view, with what its scenes need in order to open as they are now."""
+        pinned = self.baseline and {**self.baseline.values, **self.baseline.scene.remembered}
+        values = {**self.current.values, **self.current.scene.remembered}
+        return replace(self.view, values=values, baseline=pinned).save(path)
 
     @property
     def on_screen(self) -> list[str]:

@@ -40,7 +40,7 @@ class Zoom(NamedTuple):
         """False once the knobs have moved the chart's content out of sight."""
         (left, right), (low, high) = self.x or (-np.inf, np.inf), self.y or (-np.inf, np.inf)
         if isinstance(chart, Timeline):
-            return left < chart.end and right > 0 and low < len(chart.lanes) - 0.5
+            return left < chart.end and right > 0 and low < len(chart.lanes)
         if isinstance(chart, Heatmap):
             return left < chart.values.shape[1] - 0.5 and low < chart.values.shape[0] - 0.5
         if isinstance(chart, Plot):

@@ -9,6 +9,8 @@ import weakref
 from collections.abc import Callable
 
 _WORKERS: weakref.WeakSet[Worker] = weakref.WeakSet()
+# ipykernel opens a socket for each thread that sends, so a thread waits this long for another job.
+_LINGER_S = 5.0
 exiting = threading.Event()
 
 
@@ -28,9 +30,9 @@ class Worker:
 
     def submit(self, job: Callable[[], None]) -> None:
         with self._changed:
-            self._waiting = job
-            if not self.busy:
-                self.busy = True
+            self._waiting, self.busy = job, True
+            self._changed.notify_all()
+            if self._thread is None:
                 self._thread = threading.Thread(target=self._work, name="kernelviz", daemon=True)
                 self._thread.start()
 
@@ -53,12 +55,15 @@ class Worker:
             # Jobs show their own errors. Whatever still escapes must not leave the worker busy for ever.
             with contextlib.suppress(BaseException):
                 job()
+            del job
 
     def _take(self) -> Callable[[], None] | None:
         with self._changed:
-            job, self._waiting = self._waiting, None
-            self.busy = job is not None
+            self.busy = self.has_next
             self._changed.notify_all()
+            if not self._changed.wait_for(lambda: self.has_next, _LINGER_S):
+                self._thread = None
+            job, self._waiting = self._waiting, None
             return job
 
 

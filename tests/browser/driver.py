@@ -25,28 +25,7 @@ _SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "@jupyterlab/apputils-extension/themes": {"adaptive-theme": True},
 }
-# Resolves once every kernel message has been answered and nothing has been solving or painting for a while.
-_SETTLED = """async (quietMs) => {
-  const kernel = window.jupyterapp.shell.currentWidget.sessionContext.session.kernel;
-  let last = performance.now();
-  const stir = (_, { msg }) => { if (msg.header.msg_type.startsWith("comm")) last = performance.now(); };
-  kernel.anyMessage.connect(stir);
-  const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
-  const working = () => document.querySelector(".kv-busy, .kv-progress .kv-bar, [data-painting]");
-  do {
-    const asked = (last = performance.now());
-    await kernel.requestCommInfo({ target_name: "none" });
-    await pause(quietMs);
-    if (last === asked && !working()) break;
-  } while (performance.now() < deadline);
-  kernel.anyMessage.disconnect(stir);
-  if (working()) throw new Error("The explorer never finished.");
-}""".replace("let last", f"const deadline = performance.now() + {PATIENCE_MS};\n  let last")
-_EVALUATE = """async (expression) => {
-  const kernel = window.jupyterapp.shell.currentWidget.sessionContext.session.kernel;
-  const request = { code: "", silent: true, user_expressions: { answer: expression } };
-  return (await kernel.requestExecute(request).done).content.user_expressions.answer;
-}"""
+_HELPERS = Path(__file__).with_name("page.js")
 
 
 def chromium_path():
@@ -62,7 +41,13 @@ class Notebook:
         page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
 
     def settle(self):
-        self.page.evaluate(_SETTLED, 40)
+        """Wait until the kernel has answered every event, and nothing is being solved or painted."""
+        self.page.evaluate("(patience) => kvTest.settle(patience)", PATIENCE_MS)
+
+    def run(self, code):
+        """Make `code` the notebook's cell, and run it. Names from earlier code stay defined."""
+        self.page.evaluate("(code) => kvTest.run(code)", code.strip())
+        self.wait_for_output()
 
     def wait_for_output(self):
         shown = ".kv-canvas > div, .js-plotly-plot, .jp-OutputArea-executeResult :is(img, table, pre)"
@@ -76,7 +61,8 @@ class Notebook:
 
     def evaluate(self, expression):
         """The value of a Python expression in the notebook's kernel, by way of JSON."""
-        answer = self.page.evaluate(_EVALUATE, f"__import__('json').dumps({expression}).encode().hex()")
+        as_hex = f"__import__('json').dumps({expression}).encode().hex()"
+        answer = self.page.evaluate("(expression) => kvTest.evaluate(expression)", as_hex)
         assert answer["status"] == "ok", answer
         return json.loads(bytes.fromhex(answer["data"]["text/plain"].strip("'")))
 
@@ -147,18 +133,17 @@ class Lab:
         self._numbers = itertools.count()
 
     @contextlib.contextmanager
-    def notebook(self, code, dark=False, viewport=LAPTOP, scale=1):
+    def notebook(self, code="", dark=False, viewport=LAPTOP, scale=1):
         """Run `code`, with kernelviz imported as kv, in a new notebook."""
         name = f"scratch{next(self._numbers)}"
-        cell = nbformat.v4.new_code_cell(f"import kernelviz as kv; {code}" if "\n" not in code else code)
+        cell = nbformat.v4.new_code_cell()
         kernel = {"name": "python3", "display_name": "Python 3"}
-        if "\n" in code:
-            cell.source = f"import kernelviz as kv\n{code.strip()}"
         document = nbformat.v4.new_notebook(cells=[cell], metadata={"kernelspec": kernel})
         nbformat.write(document, self.folder / f"{name}.ipynb")
         theme = "dark" if dark else "light"
         page = self._browser.new_page(viewport=viewport, color_scheme=theme, device_scale_factor=scale)
         page.set_default_timeout(PATIENCE_MS)
+        page.add_init_script(path=_HELPERS)
         page.on("dialog", lambda dialog: dialog.accept())
         notebook = Notebook(page, self.folder)
         context = "window.jupyterapp?.shell.currentWidget?.sessionContext"
@@ -167,8 +152,9 @@ class Lab:
                 f"{self._server['url']}lab/workspaces/{name}/tree/{name}.ipynb?token={self._server['token']}"
             )
             page.wait_for_function(f"{context}?.session?.kernel?.status === 'idle'")
-            page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
-            notebook.wait_for_output()
+            page.evaluate("kvTest.execute('import kernelviz as kv')")
+            if code:
+                notebook.run(code)
             yield notebook
         finally:
             with contextlib.suppress(Exception):

@@ -1,0 +1,196 @@
+"""What the explorer shows of a kernel on a GPU: figures, gauges and tabs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from kernelviz import model
+from kernelviz.charts import Chart, Heatmap, Listing, Note, Table
+from kernelviz.errors import InfeasibleError
+from kernelviz.hardware import GPU
+from kernelviz.kernels import Kernel
+from kernelviz.model import Fit, Run, block, fitting
+from kernelviz.pipeline.solve import keeping_order
+from kernelviz.timeline import Timeline
+from kernelviz.widgets import scheduling
+from kernelviz.widgets.scene import Gauge, Knob, Progress, Scene, Values
+
+Tabs = dict[str, Callable[[], Chart]]
+
+NEAREST = "Nearest settings that fit"
+# The values that change what is drawn, and not the kernel.
+DISPLAY = {"critical": False, "shown_block": None, "colour_by": "sm"}
+COLOUR_BY = Knob(
+    "colour_by", "Colour tiles", ("sm", "wave", "l2_hits"), "menu", labels=("by SM", "by wave", "by L2 hits")
+)
+_OPENS = {"SMs": "Warps", "Tile map": "SMs", "colour_by": "Tile map", "critical": "Warps"}
+_ROUNDS = (("search", 0.5), ("auto", None))
+_MOST_TILES_MARKED = 40
+
+
+class KernelScenes:
+    """Simulates one kernel after another, keeping to the last order of ops where that ties."""
+
+    def __init__(self, previous: Run | None = None) -> None:
+        self._last = previous
+        self._last_asked: tuple[Kernel, GPU] | None = None
+
+    def scene(self, kernel: Kernel, gpu: GPU, values: Values, progress: Progress) -> Scene:
+        if self._last and self._last.schedule.optimal and self._last_asked == (kernel, gpu):
+            return self._scene(kernel, self._last, values, is_final=True)
+        try:
+            run = model.simulate(
+                kernel, gpu, solver="search", time_limit=scheduling.SLIDER_SECONDS, previous=self._last
+            )
+        except InfeasibleError:
+            fit = unsolved_fit(kernel, gpu)
+            if fit.fits:
+                raise
+            message = f"This does not fit {gpu.name}. {fit.reason}"
+            panes = [{NEAREST: lambda: nearest_table(fit)}] if fit.nearest else []
+            return Scene(None, {"Result": "Does not fit"}, message, gauges(fit), panes, refused=True)
+        return self._scene(kernel, run, values, run.schedule.optimal)
+
+    def _scene(self, kernel: Kernel, run: Run, values: Values, is_final: bool) -> Scene:
+        def improve(best: Run, solver: str, seconds: float | None) -> Run:
+            found = model.simulate(kernel, run.gpu, solver=solver, time_limit=seconds, previous=best)
+            return found if found.schedule.ii <= best.schedule.ii else best
+
+        def later(progress: Progress) -> Scene:
+            best = scheduling.finished(run, improve, lambda each: each.schedule, _ROUNDS, progress)
+            return self._scene(kernel, best, values, is_final=True)
+
+        if values.get("ties"):
+            saved = scheduling.from_ties(values["ties"], run.schedule.loop)
+            if saved.role == run.schedule.role:
+                run = replace(run, schedule=keeping_order(run.schedule, saved))
+        self._last, self._last_asked = run, (kernel, run.gpu)
+        return Scene(
+            run,
+            figures(run),
+            run.limit,
+            gauges(run.fit),
+            _panes(run, values),
+            _OPENS,
+            ("SMs", "Bandwidth"),
+            later=None if is_final else later,
+            remembered={"ties": scheduling.ties_of(run.schedule)},
+        )
+
+    def clicked(self, values: Values, tab: str, item: Mapping[str, Any]) -> Values:
+        """A click on a block or on a tile picks that block. A click on the launch lets it go."""
+        if tab == "SMs":
+            picked = None if pd.isna(item.get("block")) else int(item["block"])
+        elif tab == "Tile map" and self._last:
+            picked = self._last.block_of(item["row"], item["column"])
+        else:
+            return values
+        return {**values, "shown_block": picked}
+
+
+def unsolved_fit(kernel: Kernel, gpu: GPU) -> Fit:
+    """`kv.fit` without ever running the solver, so free roles count as the expert's."""
+    filled = fitting.completed(kernel, gpu)
+    return fitting.fit_of(filled, gpu, block.usual_usage(filled.without_problem(), gpu))
+
+
+def figures(run: Run) -> dict[str, str]:
+    def microseconds(time: float) -> str:
+        return f"{time:,.{2 if time < 100 else 1 if time < 1000 else 0}f}"
+
+    likely = run.range_us and f"{microseconds(run.range_us[0])} to {microseconds(run.range_us[1])}"
+    return {
+        "Simulated time": f"{microseconds(run.time_us)} µs",
+        "Likely range": likely or "not calibrated",
+        **({"TFLOP/s": f"{run.tflops:,.{0 if run.tflops >= 100 else 1}f}"} if run.tflops else {}),
+        **scheduling.schedule_figures(run.schedule),
+        "Blocks an SM": str(run.fit.blocks_per_sm),
+        "DRAM traffic": f"{run.dram_bytes / 1e6:,.{0 if run.dram_bytes >= 1e8 else 1}f} MB",
+    }
+
+
+def gauges(fit: Fit) -> list[Gauge]:
+    gpu = fit.gpu
+    shared = {name: size / 1024 for name, size in fit.shared.items()}
+    found = [Gauge("Shared memory", shared, gpu.shared_bytes_per_block / 1024, "KiB")]
+    if fit.tmem:
+        found.append(Gauge("Tensor memory", fit.tmem, gpu.tmem_columns, "cols"))
+    if fit.registers:
+        role = max(fit.registers, key=lambda name: (fit.spilled.get(name, 0), fit.registers_needed[name]))
+        limit = fit.registers[role] if fit.spills else gpu.registers_per_thread
+        found.append(
+            Gauge(
+                "Registers, spilling" if fit.spills else "Registers",
+                {role: fit.registers_needed[role]},
+                limit,
+            )
+        )
+        in_file = {
+            f"{name}, {count} a thread": count * fit.warps[name] * gpu.warp_size / 1024
+            for name, count in fit.registers.items()
+        }
+        found.append(Gauge("Register file", in_file, gpu.registers_per_sm / 1024, "K"))
+    return found
+
+
+def nearest_table(fit: Fit) -> Table:
+    changes = [", ".join(f"{knob} = {value!r}" for knob, value in change.items()) for change in fit.nearest]
+    return Table(pd.DataFrame({"Click a change to make it": changes}), title=NEAREST)
+
+
+def _panes(run: Run, values: Values) -> list[Tabs]:
+    picked, critical = values["shown_block"], values["critical"]
+
+    @functools.cache
+    def own_spans() -> Any:
+        """Which spans of `run.sms` are the picked block's. The knobs may have left that block with none."""
+        return (run.sms.spans["block"] == picked).fillna(False).astype(bool)
+
+    def is_picked() -> bool:
+        return picked is not None and bool(own_spans().any())
+
+    def sms() -> Timeline:
+        return replace(run.sms, spans=run.sms.spans.assign(highlight=own_spans())) if is_picked() else run.sms
+
+    def tile_map() -> Heatmap:
+        chart = run.tile_map(values["colour_by"])
+        if not is_picked():
+            return chart
+        tiles = run.sms.spans[own_spans()][["m", "n"]].drop_duplicates().to_numpy(int)[:_MOST_TILES_MARKED]
+        rows, columns = chart.values.shape
+        return replace(
+            chart, notes=tuple(Note(n, m, "●") for m, n in tiles.tolist() if m < rows and n < columns)
+        )
+
+    upper: Tabs = {
+        "Warps": lambda: run.warps_of(picked if is_picked() else None, critical),
+        "Tile map": tile_map,
+        "Bandwidth": lambda: run.bandwidth,
+    }
+    lower: Tabs = {
+        "SMs": sms,
+        "Graph": lambda: run.schedule.chart(critical),
+        "Ops": lambda: scheduling.op_table(run.schedule),
+        "Pseudo-code": lambda: scheduling.pseudo_code(run.schedule),
+        "Fit": lambda: Listing(f"{run.fit!r}\n{run.accuracy}", title="Fit"),
+    }
+    return [upper, lower]
+
+
+def chart_code(values: Values, tab: str) -> str:
+    """An expression for a tab's chart, where `result` is the Run."""
+    picked, critical = values["shown_block"], bool(values["critical"])
+    return {
+        "Warps": f"result.warps_of({picked!r}, {critical=})"
+        if picked is not None or critical
+        else "result.warps",
+        "Tile map": f"result.tile_map({values['colour_by']!r})",
+        "Bandwidth": "result.bandwidth",
+        "SMs": "result.sms",
+        "Graph": f"result.schedule.chart({critical=})",
+    }.get(tab, "")

@@ -1,0 +1,202 @@
+import json
+
+import pytest
+
+import kernelviz as kv
+from kernelviz.widgets import scheduling
+from kernelviz.widgets.kernel import RESET, TUNE
+from kernelviz.widgets.kernel_scenes import NEAREST
+from tests.widgets.looking import press, text
+
+GEMM = kv.gemm(2048, 2048, 2048)
+ATTENTION = kv.attention(seq=1024, head_dim=128, heads=16)
+
+
+def order_of_ops(run):
+    """For each role, its ops in the order in which the steady state issues them, from the first one on."""
+    schedule = run.schedule
+    orders = {}
+    for role in set(schedule.role.values()):
+        ops = [op for op in schedule.start if schedule.role[op] == role]
+        orders[role] = sorted(ops, key=lambda op: (schedule.start[op] - schedule.start[ops[0]]) % schedule.ii)
+    return orders
+
+
+@pytest.mark.parametrize("gpu", kv.hardware.gpu_names())
+@pytest.mark.parametrize("kernel", [GEMM, ATTENTION], ids=["gemm", "attention"])
+def test_picking_a_gpu_gives_what_simulate_gives(explore, kernel, gpu):
+    explorer = explore(kernel, "H100")
+    explorer.controls["gpu"].value = gpu
+    expected = kv.simulate(kernel, gpu)
+    assert (explorer.run.kernel, explorer.run.time_us) == (expected.kernel, expected.time_us)
+
+
+def test_controls_set_the_kernel_and_the_gpu(explore):
+    explorer = explore(GEMM, "H100")
+    moves = {"tile_m": 128, "tile_n": 208, "stages": 3, "roles": "pingpong", "k": 512, "cluster": [2, 1]}
+    for knob, value in {**moves, "split_name": "stream_k:2", "order_name": "morton", "sms": 119}.items():
+        explorer.controls[knob].value = value
+    knobs = {"stages": 3, "roles": "pingpong", "cluster": (2, 1), "split": "stream_k:2", "order": "morton"}
+    expected = kv.simulate(kv.gemm(2048, 2048, 512, tile=(128, 208, 64), **knobs), kv.gpu("H100", sms=119))
+    assert (explorer.run.kernel, explorer.run.time_us) == (expected.kernel, expected.time_us)
+    assert explorer.run.limit in text(explorer)
+
+
+def test_untouched_knobs_follow_the_tile_and_chosen_ones_stay(explore):
+    explorer = explore(ATTENTION, "H100")
+    explorer.set(tile_m=192)
+    assert (explorer.run.kernel.warps, explorer.controls["warps"].value) == (12, 12)
+    explorer.set(stages=3, tile_m=128)
+    assert (explorer.run.kernel.warps, explorer.run.kernel.stages) == (8, 3)
+    press(explorer, RESET)
+    assert explorer.run.kernel == kv.simulate(ATTENTION, "H100").kernel
+
+
+def test_a_size_never_changes_the_tile(explore):
+    explorer = explore(GEMM, "H100")
+    tile = explorer.run.kernel.tile
+    explorer.set(m=16)
+    assert explorer.run.kernel.tile == tile
+
+
+def test_a_setting_that_does_not_fit_says_why_and_a_click_mends_it(explore):
+    explorer = explore(GEMM.replace(tile=(128, 256, 64), roles="cooperative"), "H100")
+    explorer.controls["stages"].value = 8
+    assert explorer.run is None
+    assert "bytes of shared memory" in text(explorer)
+    assert "kv-over" in text(explorer)
+    explorer.click(NEAREST, {"index": 0})
+    assert (explorer.run.kernel.stages, explorer.run.kernel.tile) == (4, (128, 256, 64))
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"),
+    [
+        ({"dtype": "fp8"}, "no fp8"),
+        ({"tile": (100, 128, 64)}, "multiple of 16"),
+        ({"roles": "fa4"}, "does not apply"),
+    ],
+)
+def test_an_illegal_setting_shows_its_reason_and_can_be_undone(explore, setting, reason):
+    explorer = explore(GEMM, "A100")
+    before = explorer.run.time_us
+    explorer.set(**setting)
+    assert isinstance(explorer.error, kv.KernelvizError)
+    assert reason in text(explorer)
+    explorer.set(dtype="bf16")
+    press(explorer, RESET)
+    assert explorer.run.time_us == before
+
+
+def test_pinning_an_op_moves_that_op_alone(explore):
+    explorer = explore(ATTENTION.replace(roles="pingpong"), "H100")
+    before = explorer.run.schedule.role
+    explorer.controls["pin:load_v"].value = "group1"
+    assert explorer.run.schedule.role == {**before, "load_v": "group1"}
+    explorer.controls["pin:load_v"].index = 0
+    assert explorer.run.kernel.roles == "pingpong"
+
+
+def test_a_kernel_with_a_dict_of_roles_opens_with_those_pins(explore):
+    roles = dict(kv.simulate(ATTENTION.replace(roles="cooperative"), "H100").schedule.role)
+    explorer = explore(ATTENTION.replace(roles=roles), "H100")
+    assert explorer.run.schedule.role == roles
+    assert explorer.controls["pin:qk"].value == roles["qk"]
+
+
+def test_cutlass_s_scheduler_has_controls_of_its_own(explore):
+    explorer = explore(GEMM, "H100")
+    explorer.controls["split_name"].value = "cutlass"
+    explorer.controls["cutlass_mode"].value = "StreamK"
+    explorer.controls["swizzle"].value = 4
+    assert explorer.run.kernel.split == kv.grid.Cutlass("StreamK", max_swizzle=4)
+    assert "order_name" not in explorer.controls
+    explorer.controls["split_name"].value = "data_parallel"
+    assert explorer.run.time_us == kv.simulate(GEMM, "H100").time_us
+
+
+def test_clicking_a_block_or_its_tile_opens_its_warps(explore):
+    explorer = explore(GEMM.replace(tile=(128, 128, 64), persistent=False), "H100")
+    explorer.show("Tile map")
+    explorer.click("Tile map", {"row": 3, "column": 5})
+    spans = explorer.charts["SMs"].spans
+    marked = spans[spans["highlight"]]
+    assert set(zip(marked["m"], marked["n"], strict=True)) == {(3, 5)}
+    explorer.click("SMs", spans[spans["block"] == 77].iloc[0].to_dict())
+    assert "block 77" in explorer.charts["Warps"].title
+
+
+def test_the_critical_cycle_is_marked_on_request(explore):
+    explorer = explore(GEMM.replace(stages=1), "H100")
+    explorer.controls["critical"].value = True
+    spans = explorer.charts["Warps"].spans
+    assert spans["highlight"].any()
+
+
+def test_the_order_of_ops_holds_between_tied_optima(explore):
+    explorer = explore(ATTENTION.replace(tile=(128, 64), stages=2), "H100")
+    first = explorer.run
+    for stages in (3, 4, 5, 2):
+        explorer.set(stages=stages)
+        assert explorer.run.schedule.ii == first.schedule.ii
+        assert order_of_ops(explorer.run) == order_of_ops(first)
+
+
+def test_a_schedule_that_a_slider_had_no_time_for_is_proved_later(explore, monkeypatch):
+    monkeypatch.setattr(scheduling, "SLIDER_SECONDS", 0)
+    explorer = explore(ATTENTION, "H100")
+    assert explorer.run.schedule.optimal
+    assert explorer.run.time_us == kv.simulate(ATTENTION, "H100").time_us
+
+
+def test_the_button_jumps_to_what_tune_finds(explore):
+    explorer = explore(GEMM.replace(tile=(64, 64, 64), stages=2), "H100")
+    press(explorer, TUNE)
+    tuned = kv.tune(GEMM, "H100")
+    assert explorer.run.time_us == tuned[0].time_us
+    explorer.click("Tuned", {"index": 2})
+    assert explorer.run.kernel == tuned[2].kernel
+
+
+@pytest.mark.parametrize(
+    "gpu", [kv.gpu("H100", sms=119), kv.gpu("A100", clock_ghz=1.005), kv.gpu("B200", name="X")]
+)
+def test_code_and_saved_views_reproduce_the_run(explore, tmp_path, gpu):
+    explorer = explore(GEMM.replace(split=kv.grid.StreamK(2, peer_cost=3), order=kv.grid.Grouped(4)), gpu)
+    explorer.set(stages=3, critical=True)
+    names = {}
+    exec(explorer.code(), names)
+    opened = kv.open_view(explorer.save_view(tmp_path / "view.json"))
+    for run in (names["result"], opened.run):
+        assert (run.kernel, run.gpu, run.time_us) == (explorer.run.kernel, gpu, explorer.run.time_us)
+    assert names["charts"][0].spans.equals(explorer.charts["Warps"].spans)
+
+
+def test_a_saved_view_keeps_which_tied_schedule_was_on_screen(explore, tmp_path):
+    explorer = explore(ATTENTION, "H100")
+    for columns in (32, 160, 64):
+        explorer.set(tile_n=columns)
+        explorer.wait()
+    path = explorer.save_view(tmp_path / "view.json")
+    assert json.loads(path.read_text())["values"]["ties"]
+    assert kv.open_view(path).run.schedule.start == explorer.run.schedule.start
+
+
+def test_a_run_opens_as_it_is(explore):
+    run = kv.simulate(GEMM.replace(persistent=False), "A100")
+    explorer = explore(run)
+    assert explorer.run.time_us == run.time_us
+    explorer.set(m=4096)
+    assert explorer.run.kernel.blocks == 2 * run.kernel.blocks
+
+
+def test_a_user_s_kernel_gets_a_slider_for_each_open_knob(explore):
+    def scale(gpu, size):
+        costs = kv.kernels.Costs(gpu, warps=4)
+        ops = [costs.load("load", size, role="warps"), costs.store("store", size, role="warps")]
+        loop = kv.Loop(ops, [kv.pipeline.Edge("load", "store")])
+        return loop, kv.kernels.Grid((2**24 // size, 1), trips=1, tile_reads=size, tile_writes=size)
+
+    explorer = explore(kv.kernel(scale, size=[16384, 4096]), "H100")
+    explorer.controls["size"].value = 4096
+    assert explorer.run.time_us == kv.simulate(kv.kernel(scale, size=4096), "H100").time_us
