@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,23 +16,46 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@dataclass(frozen=True)
+class Callout:
+    """Your own label for a point of a chart. On a timeline or bars, `y` may name a lane or category."""
+
+    x: float
+    y: float | str
+    text: str
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Chart:
     """Anything that can be shown in a notebook and saved for a paper."""
 
     title: str = ""
+    callouts: tuple[Callout, ...] = ()
 
-    def figure(self) -> Any:
-        """A Plotly figure."""
+    def figure(self, **options: Any) -> Any:
+        """A Plotly figure. See `views.figure` for the options."""
         from kernelviz import views
 
-        return views.figure(self)
+        return views.figure(self, **options)
 
     def save(self, path: PathLike, width: str | float = "column", **options: Any) -> Path:
         """Write the format that the path's ending names. "column" is 3.33 in and "page" 7 in."""
         from kernelviz import views
 
         return views.save(self, path, width, **options)
+
+    def titled(self, title: str) -> Self:
+        """A copy with this title."""
+        return replace(self, title=title)
+
+    def with_callout(self, x: float, y: float | str, text: str) -> Self:
+        """A copy with `text` pointing at a place. `y` may name a lane or category."""
+        return replace(self, callouts=(*self.callouts, Callout(x, y, text)))
+
+    def _repr_mimebundle_(self, **_options: Any) -> dict[str, Any]:
+        from kernelviz.views import notebook
+
+        return notebook.bundle(self)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 import pandas as pd
 
@@ -42,6 +43,7 @@ class Timeline(Chart):
     `spans` has the columns lane, start, end, label and kind. Any others show on hover, but for two: `slot`
     (0, 1, ...) stacks spans that overlap within a lane, and `highlight` outlines a span. `lanes` gives the
     order from the top, and may name idle lanes. `view` is the stretch that a chart opens on.
+    `sections` names runs of neighbouring lanes, which are ruled off from each other.
     """
 
     spans: pd.DataFrame
@@ -52,6 +54,7 @@ class Timeline(Chart):
     brackets: tuple[Bracket, ...] = ()
     arrows: tuple[Arrow, ...] = ()
     view: tuple[float, float] | None = None
+    sections: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         missing = [name for name in (*COLUMNS, self.colour_by) if name not in self.spans.columns]
@@ -63,3 +66,11 @@ class Timeline(Chart):
     def end(self) -> float:
         """When the last span ends."""
         return float(self.spans["end"].max()) if len(self.spans) else 0.0
+
+    def with_bracket(self, start: float, end: float, label: str) -> Self:
+        """A copy with a named stretch of time marked above the lanes."""
+        return replace(self, brackets=(*self.brackets, Bracket(start, end, label)))
+
+    def with_arrow(self, source: tuple[str, float], target: tuple[str, float], label: str = "") -> Self:
+        """A copy with an arrow from one (lane, time) to another."""
+        return replace(self, arrows=(*self.arrows, Arrow(*source, *target, label)))

@@ -1,0 +1,88 @@
+"""Colours and hatches. A colour is "#rrggbb", or "#rrggbbaa" where it must suit light and dark pages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+# Stands for the page's text colour. Each renderer puts its theme's colour in its place, and where the
+# theme is not known this grey is readable on both white and black.
+INK = "#757a84"
+GRID = "#80869033"
+RULE = "#80869088"
+BAND = "#80869012"
+STALL = "#8086902e"
+EDGE = "#10141c66"
+
+# The first seven are Okabe and Ito's, and the others are from Paul Tol's schemes.
+COLOURS = (
+    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442"),
+    *("#882255", "#bbbbbb", "#5544aa", "#99ddcc", "#666633", "#ffccbb", "#225555"),
+)
+KIND_COLOURS = {
+    "load": "#56b4e9",
+    "mma": "#0072b2",
+    "math": "#009e73",
+    "exp": "#e69f00",
+    "store": "#cc79a7",
+    "epilogue": "#d55e00",
+    "fixup": "#882255",
+    "steal": "#f0e442",
+    "overhead": "#bbbbbb",
+    "stall": STALL,
+}
+_HATCHES = ("", "/", "\\", ".", "x", "|", "-", "+", "o", "/|", "\\-", "/-", "\\|", "*")
+# Nine evenly spaced stops of viridis.
+RAMP = ("#440154", "#472d7b", "#3b528b", "#2c728e", "#21918c", "#28ae80", "#5ec962", "#addc30", "#fde725")
+
+
+@cache
+def channels(colour: str) -> tuple[float, ...]:
+    """Red, green, blue and opacity, from 0 to 1."""
+    return tuple(byte / 255 for byte in bytes.fromhex(f"{colour[1:]}ff"[:8]))
+
+
+def _spelled(values: Sequence[float]) -> str:
+    return "#" + bytes(round(255 * value) for value in values).hex()
+
+
+def cycled(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def named(names: Sequence[str]) -> list[str]:
+    """A colour for each name: a kind's own, or else the next that is free."""
+    taken = {KIND_COLOURS[name] for name in names if name in KIND_COLOURS}
+    free = [colour for colour in COLOURS if colour not in taken]
+    others = {name: index for index, name in enumerate(name for name in names if name not in KIND_COLOURS)}
+    return [KIND_COLOURS.get(name) or free[others[name] % len(free)] for name in names]
+
+
+def hatch(colour: str) -> str:
+    """Each colour has one hatch, so that a kind also keeps its look in greyscale."""
+    return _HATCHES[COLOURS.index(colour)] if colour in COLOURS else ""
+
+
+def lighter(colour: str, share: float) -> str:
+    *light, opacity = channels(colour)
+    return colour if opacity < 1 else _spelled([value + (1 - value) * share for value in light])
+
+
+def ramp(steps: int) -> list[str]:
+    """`steps` colours from the low end of the scale to the high end."""
+    stops = np.array([channels(colour)[:3] for colour in RAMP])
+    places = np.linspace(0, len(RAMP) - 1, steps)
+    mixed = np.column_stack([np.interp(places, range(len(RAMP)), channel) for channel in stops.T])
+    return [_spelled(colour) for colour in mixed.tolist()]
+
+
+@cache
+def text_on(colour: str) -> str:
+    """The colour for text on this fill."""
+    red, green, blue, opacity = channels(colour)
+    if opacity < 1:
+        return INK
+    luminance = 0.2126 * red**2.2 + 0.7152 * green**2.2 + 0.0722 * blue**2.2
+    return "#14181f" if luminance > 0.27 else "#ffffff"
