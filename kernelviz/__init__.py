@@ -31,5 +31,10 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'kernelviz' has no attribute {name!r}")
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext kernelviz` adds the `%%cuda` cell magic."""
+    importlib.import_module(f"{__name__}.magics").load_ipython_extension(shell)
+
+
 def __dir__() -> list[str]:
     return list(__all__)

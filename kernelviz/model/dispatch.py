@@ -74,10 +74,9 @@ def dispatch(items: Items, pace: Pace, costs: FixupCycles, atomic: bool, slots: 
         fixup = np.where(items.peers > 0, round(costs.begin) + items.peers * round(costs.each), 0)
         fixup[items.partial], epilogue[items.partial] = round(costs.store), 0
     head, tail = lead + loop, fixup + epilogue
-    if split and not atomic:
+    slot, start, wait = *_without_waits(items, head + tail, slots), np.zeros_like(loop)
+    if split and not atomic and ((start + head + tail) > (start + head)[items.owner])[items.partial].any():
         slot, start, wait = _with_waits(items, head, tail, slots)
-    else:
-        slot, start, wait = *_without_waits(items, head + tail, slots), np.zeros_like(loop)
     return Dispatch(slot, start - opening_cycles(pace, gpu), lead, loop, wait, fixup, epilogue)
 
 
@@ -87,15 +86,24 @@ def _without_waits(items: Items, cycles: Ints, slots: int) -> tuple[Ints, Ints]:
     if len(totals) <= slots or totals.min() == totals.max():
         slot, launch = index % slots, index // slots * totals[0]
     else:
-        queue = list(range(slots))
-        # A heap entry is the time at which a slot is free times the number of slots, plus its index.
-        taken = [heapq.heapreplace(queue, queue[0] + total * slots) for total in totals.tolist()]
-        launch, slot = (
-            np.array([entry // slots for entry in taken]),
-            np.array([entry % slots for entry in taken]),
-        )
+        launch, slot = np.divmod(_first_free(totals * slots, slots), slots)
     before, block = cycles.cumsum() - cycles, items.first.cumsum() - 1
     return slot[block], before + (launch - before[firsts])[block]
+
+
+def _first_free(costs: Ints, slots: int) -> Ints:
+    """The slot that each block takes, as the time at which it is free times `slots`, plus its index."""
+    edges = np.flatnonzero(np.diff(costs, prepend=-1, append=-1))
+    if len(edges) * slots > len(costs) or costs.min() <= 0:
+        queue = list(range(slots))
+        return np.array([heapq.heapreplace(queue, queue[0] + cost) for cost in costs.tolist()])
+    # A run of equal blocks takes the earliest of the times at which the slots would come free in turn.
+    free, taken = np.arange(slots), []
+    for count, cost in zip(np.diff(edges).tolist(), costs[edges[:-1]].tolist(), strict=True):
+        rounds = min(count, (count + slots - 1) // slots + int(np.ptp(free)) // cost + 1)
+        taken.append(np.sort((free + cost * np.arange(rounds)[:, None]).ravel())[:count])
+        free = free + cost * np.bincount(taken[-1] % slots, minlength=slots)
+    return np.concatenate(taken)
 
 
 def _with_waits(items: Items, head: Ints, tail: Ints, slots: int) -> tuple[Ints, Ints, Ints]:

@@ -85,9 +85,17 @@ def execute(kernel: Kernel, work: Grid, pace: Pace, blocks_per_sm: int, gpu: GPU
         step_l2_bytes(work, plan.cluster) * todo.k_count + work.tile_reads + work.partial_bytes * partials
     )
     l2_bytes = streamed * real + dram_writes
+    if todo.partial.any():
+        waiting = np.count_nonzero(todo.peers) if atomic else np.count_nonzero(todo.partial)
+        evicted = work.partial_bytes * reuse.miss_share(
+            work.partial_bytes * waiting / gpu.chiplets, l2_cache(gpu)
+        )
+        dram_writes += evicted * (todo.partial & real)
+        dram_reads += evicted * todo.peers * real
 
     begin, end = np.maximum(ran.start, 0), np.maximum(ran.end, 1)
-    moments = np.unique(np.concatenate([begin, end]))
+    moments = np.sort(np.concatenate([begin, end]))
+    moments = moments[np.diff(moments, prepend=-1) > 0]
     opens, closes, length = moments.searchsorted(begin), moments.searchsorted(end), np.maximum(end - begin, 1)
 
     def rate(amounts: Any) -> Floats:

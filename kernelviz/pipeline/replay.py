@@ -147,12 +147,14 @@ class _Block:
         cause = f"a free {edge.buffer} buffer" if edge.buffer else name
         return start + self.loop.delay(edge) + transfer, cause
 
-    def lanes(self) -> tuple[str, ...]:
-        """Warp groups, then units, leaving out those with nothing to show."""
+    def sections(self) -> dict[str, tuple[str, ...]]:
+        """The lanes of warp groups and of units, leaving out those with nothing to show."""
         roles = [self.role_lane(role, turn) for role, turns in self.turns.items() for turn in range(turns)]
         used = dict.fromkeys(row[0] for row in self.rows)
         units = [lane for lane in used if lane not in roles and lane != IN_FLIGHT]
-        return tuple(lane for lane in (*roles, *units, IN_FLIGHT) if lane in used)
+        sections = {"Warp groups": roles, "Units": [*units, IN_FLIGHT]}
+        shown = {name: tuple(lane for lane in lanes if lane in used) for name, lanes in sections.items()}
+        return {name: lanes for name, lanes in shown.items() if lanes}
 
 
 def _as_tiles(trips: int | Sequence[int | Tile], tiles: int) -> list[Tile]:
@@ -199,7 +201,10 @@ def replay(
         spans["highlight"] = spans["op"].isin(schedule.critical) & (spans["kind"] != "stall")
     brackets, view = _marks(block, work[0].trips if work else 0)
     title = title or f"{loop.name or 'Loop'}: II = {schedule.ii:,} cycles, {schedule.status}"
-    return Timeline(spans, lanes=block.lanes(), brackets=brackets, view=view, title=title)
+    sections = block.sections()
+    return Timeline(
+        spans, lanes=sum(sections.values(), ()), sections=sections, brackets=brackets, view=view, title=title
+    )
 
 
 def _marks(block: _Block, trips: int) -> tuple[tuple[Bracket, ...], tuple[float, float] | None]:

@@ -1,0 +1,112 @@
+import ast
+import itertools
+
+import pytest
+
+import kernelviz as kv
+from kernelviz.pipeline import Buffer, Loop, Once, Op
+from tests.pipeline.brute import random_loop
+from tests.pipeline.test_solvers import CASES
+
+LOOPS = [case["loop"] for case in CASES[::3]] + [random_loop(seed, 6, longest=50) for seed in range(12)]
+
+
+def pipeline(copies):
+    ops = [
+        Op("load", "copy", 100, 700, "producer", 10, variable=True),
+        Op("mma", "tensor", 200, role="consumer"),
+    ]
+    after = [Once(Op("store", "out", 500), ("mma",))]
+    return kv.schedule(Loop(ops, buffers=[Buffer("tile", 1, "load", ("mma",), copies)], after=after))
+
+
+@pytest.mark.parametrize("document", LOOPS)
+def test_a_replay_keeps_every_rule_and_the_pace(document):
+    result = kv.schedule(document, "search")
+    spans = result.replay(12).spans
+    work = spans[spans.kind != "stall"]
+    start = work.groupby(["op", "iteration"]).start.min()
+    for edge, trip in itertools.product(result.loop.edges, range(12)):
+        if (edge.source, trip) in start and (edge.target, trip + edge.distance) in start:
+            assert start[edge.target, trip + edge.distance] >= start[edge.source, trip] + result.loop.delay(
+                edge
+            )
+    assert all(time <= result.start[op] + trip * result.ii for (op, trip), time in start.items())
+    for _, lane in spans.sort_values("start").groupby("lane"):
+        assert (lane.start.to_numpy()[1:] >= lane.end.to_numpy()[:-1]).all()
+    assert (result.replay(120).end - result.replay(60).end) / 60 == pytest.approx(result.ii, abs=1, rel=0.02)
+
+
+@pytest.mark.parametrize(("trips", "end"), [(0, 500), (1, 1400), (2, 1600), (10, 3200)])
+def test_any_trip_count(trips, end):
+    spans = pipeline(copies=5).replay(trips).spans
+    assert spans.end.max() == end
+    assert ((spans.lane == "tensor") & (spans.op == "mma")).sum() == trips
+
+
+def test_phases_and_stalls_are_named():
+    spans = pipeline(copies=2).replay(6).spans
+    assert set(spans.phase) == {"prologue", "steady", "epilogue"}
+    stalls = spans[spans.kind == "stall"]
+    assert set(stalls[stalls.lane == "consumer"].label) == {"waits for load"}
+    assert "waits for a free tile buffer" in set(stalls[stalls.lane == "producer"].label)
+
+
+def test_a_producer_runs_ahead_into_the_next_tile():
+    timeline = pipeline(copies=5).replay([10, 0, 10])
+    assert timeline.end == 700 + 20 * 200 + 3 * 500
+    assert timeline.brackets[0].label == "II = 200"
+
+
+def test_a_replay_past_the_limit_is_refused():
+    with pytest.raises(kv.KernelvizError, match="limit of 200,000"):
+        pipeline(2).replay(10**12)
+
+
+class _AsGenerator(ast.NodeTransformer):
+    def visit_Expr(self, node):
+        return ast.Expr(ast.Yield(node.value))
+
+
+def run_programs(result, trips):
+    """Interleave the roles' pseudo-code, each going as far as its barriers let it. Returns the ops in order."""
+    names = {op.name: lambda i, op=op: ("run", op.name, i) for op in result.loop.ops}
+    scope = {
+        **names,
+        **{verb: lambda event, verb=verb: (verb, *event) for verb in ("wait", "arrive")},
+        **{event: lambda op, i, event=event: ((event, op(0)[1]), i) for event in ("done", "issued")},
+    }
+    tree = ast.fix_missing_locations(_AsGenerator().visit(ast.parse(result.code())))
+    exec(compile(tree, "code", "exec"), scope)
+    programs = [list(scope[function.name](trips)) for function in tree.body]
+    arrived, ran = set(), []
+    while any(programs):
+        left = sum(map(len, programs))
+        for steps in reversed(programs):
+            while steps and not (
+                steps[0][0] == "wait" and 0 <= steps[0][2] < trips and steps[0][1:] not in arrived
+            ):
+                verb, *what = steps.pop(0)
+                ran += [tuple(what)] * (verb == "run")
+                arrived |= {tuple(what)} if verb == "arrive" else set()
+        assert sum(map(len, programs)) < left, "deadlock"
+    return ran
+
+
+@pytest.mark.parametrize("document", LOOPS)
+@pytest.mark.parametrize("trips", [0, 1, 7])
+def test_the_pseudo_code_runs_each_op_once_and_in_order(document, trips):
+    result = kv.schedule(document, "search")
+    ran = run_programs(result, trips)
+    assert sorted(ran) == sorted(itertools.product(result.start, range(trips)))
+    for edge in result.loop.edges:
+        for trip in range(edge.distance, trips):
+            assert ran.index((edge.source, trip - edge.distance)) < ran.index((edge.target, trip))
+
+
+def test_names_stay_text_in_pseudo_code():
+    names = ["import os\nos.remove('x')", "=1+1", "for", "<script>", "wait"]
+    loop = Loop([Op(name, name, 5, role=name) for name in names], name=names[0])
+    tree = ast.parse(kv.schedule(loop).code())
+    assert [type(node) for node in tree.body] == [ast.FunctionDef] * 5
+    assert not any(isinstance(node, ast.Import | ast.Attribute) for node in ast.walk(tree))
