@@ -1,8 +1,26 @@
 """Fit, simulate, tune and calibrate. See docs/model.md."""
 
+from kernelviz.model.calibration import calibrate
+from kernelviz.model.calibration_report import Calibration
 from kernelviz.model.fitting import Fit, fit
 from kernelviz.model.simulation import Run, simulate
+from kernelviz.model.sweep_frame import Sweep
+from kernelviz.model.sweeping import sweep
+from kernelviz.model.timings import Timing, read_timings
 from kernelviz.model.tuner import tune
 from kernelviz.model.tuning import Tuning
 
-__all__ = ["Fit", "Run", "Tuning", "tune", "fit", "simulate"]
+__all__ = [
+    "Calibration",
+    "Fit",
+    "Run",
+    "Sweep",
+    "Timing",
+    "Tuning",
+    "calibrate",
+    "fit",
+    "read_timings",
+    "simulate",
+    "sweep",
+    "tune",
+]

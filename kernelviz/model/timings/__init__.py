@@ -12,7 +12,7 @@ from kernelviz.model.timings.nsight import Problems
 from kernelviz.model.timings.timing import Timing
 from kernelviz.tables import read_sheet
 
-__all__ = ["Timing", "read_timings"]
+__all__ = ["Problems", "Timing", "read_timings"]
 _NEEDS = (
     "the column time_us, and either m, n and k or seq_len and head_dim; "
     "or the header that CUTLASS's profiler or ncu --csv wrote"
