@@ -13,8 +13,9 @@ from kernelviz.timeline import Bracket, Timeline
 
 MAX_SAMPLES, MAX_SPANS = 1 << 20, 40_000
 TIMELINE_SIDE, FRAME_SIDE = 32, 16
+_LABELLED_PES = 36
 STATES = ("idle", "preload", "compute", "padding", "store")
-_KINDS = np.array(["stall", "load", "mma", "overhead", "store"])
+_KINDS = np.array(["stall", "load", "math", "overhead", "store"])
 
 
 def _corner(spacetime: SpaceTime, side: int) -> tuple[dict[str, np.ndarray], str]:
@@ -100,85 +101,63 @@ def _spelled(point: dict[str, int], spec: Spec) -> str:
     return " ".join(f"{loop}={point[loop]}" for loop in spec.nest if loop in point and spec.extents[loop] > 1)
 
 
-class _Frame:
-    """PEs on a grid, a wire for each link between them, and a token on each wire that carries a value."""
+def _carried(spec: Spec, variable: str, point: dict[str, int]) -> str:
+    """The tensor element that a variable holds at a point, or else its own name."""
+    element = dependences.element_carried(spec, variable)
+    if element is None:
+        return variable
+    if indexing.address(element, point, spec.extents) < 0:
+        return "pad"
+    indices = (indexing.evaluate(index, point, spec.extents) for index in element.indices)
+    return f"{element.tensor.name}[{','.join(map(str, indices))}]"
 
-    def __init__(self, spec: Spec, spacetime: SpaceTime, cycle: int) -> None:
-        self.spec, self.spacetime, self.cycle = spec, spacetime, cycle
-        self.pes, self.remark = _corner(spacetime, FRAME_SIDE)
-        self.places = list(zip(*(values.tolist() for values in self.pes.values()), strict=True)) or [()]
-        self.rows = {place: row for row, place in enumerate(self.places)}
-        self.nodes: list[dict[str, object]] = []
-        self.edges: list[dict[str, object]] = []
 
-    def points(self, cycle: int) -> list[dict[str, int] | None]:
-        """Each PE's point in a cycle, if it has one."""
-        moment = self.spacetime.at(np.array([max(cycle, 0)]), self.pes)
-        point = {loop: np.broadcast_to(values, moment.step.shape) for loop, values in moment.point.items()}
-        lane = dict.fromkeys(filter(None, [self.spec.vector_loop]), 0)
-        return [
-            {loop: int(values[0, row]) for loop, values in point.items()} | lane
-            if cycle >= 0 and moment.active[0, row]
-            else None
-            for row in range(len(self.places))
-        ]
-
-    def add(self, place: tuple[float, ...], label: str, group: str, holds: str) -> None:
-        row, column = (0, 0, *place)[-2:]
-        self.nodes.append({"x": column, "y": -row, "label": label, "group": group, "holds": holds})
-
-    def carried(self, variable: str, point: dict[str, int]) -> str:
-        element = dependences.element_carried(self.spec, variable)
-        if element is None:
-            return f"{variable} at {_spelled(point, self.spec)}"
-        indices = (indexing.evaluate(index, point, self.spec.extents) for index in element.indices)
-        return f"{element.tensor.name}[{','.join(map(str, indices))}]"
-
-    def add_pes(self) -> None:
-        states = _states(self.spec, self.spacetime.at(np.array([self.cycle]), self.pes))[0]
-        for name, place, state, point in zip(
-            _pe_names(self.pes), self.places, states, self.points(self.cycle), strict=True
-        ):
-            self.add(place, "", STATES[state], f"{name}: {_spelled(point, self.spec)}" if point else name)
-
-    def add_wires(self, move: tuple[int, ...], links: list[Link]) -> None:
-        """A value is on its way from the cycle that computes it until the cycle before it is used."""
-        link = min(links, key=lambda link: link.delay)
-        variables = list(dict.fromkeys(link.variable for link in links))
-        element = dependences.element_carried(self.spec, variables[0])
-        group = element.tensor.name if element else variables[0]
-        group += f" and {len(variables) - 1} more" if len(variables) > 1 else ""
-        ages = range(max(1, link.delay)) if link.delay <= 3 else [0]
-        sent = [self.points(self.cycle - age) for age in ages]
-        for row, place in enumerate(self.places):
-            target = self.rows.get(tuple(at + by for at, by in zip(place, move, strict=True)))
-            if target is None:
-                continue
-            for age, points in enumerate(sent):
-                if point := points[row]:
-                    share = (age + 1) / (len(sent) + 1)
-                    spot = tuple(at + by * share for at, by in zip(place, move, strict=True))
-                    self.add(spot, "", group, self.carried(link.variable, point))
-            label = f"{', '.join(variables)}: delay {link.delay}"
-            self.edges.append(
-                {"source": row, "target": target, "highlight": bool(sent[0][row]), "wire": label}
-            )
+def _wires(spacetime: SpaceTime) -> dict[tuple[int, ...], list[Link]]:
+    """The links by their move. Those that wrap round to the next tile would cross the whole picture."""
+    by_move: dict[tuple[int, ...], list[Link]] = {}
+    for link in spacetime.links:
+        distance = link.dependence.distance
+        wraps = any(
+            by < 0 and -by == spacetime.extents[loop] - 1 for loop, by in distance if loop in spacetime.space
+        )
+        if distance and not wraps:
+            by_move.setdefault(spacetime.pe_move(link), []).append(link)
+    return by_move
 
 
 def frame(spec: Spec, spacetime: SpaceTime, cycle: int) -> Network:
-    """The array in one cycle."""
-    picture = _Frame(spec, spacetime, cycle)
-    picture.add_pes()
-    by_move: dict[tuple[int, ...], list[Link]] = {}
-    for link in spacetime.links:
-        # Links that wrap round to the next tile would cross the whole picture.
-        within_tile = all(
-            loop not in spacetime.time_loops or by > 0 for loop, by in link.dependence.distance[:1]
-        )
-        if any(move := spacetime.pe_move(link)) and min(move) >= -1 and within_tile:
-            by_move.setdefault(move, []).append(link)
-    for move, links in by_move.items():
-        picture.add_wires(move, links)
-    edges = pd.DataFrame(picture.edges, columns=["source", "target", "highlight", "wire"])
-    title = f"Cycle {cycle:,} of {spacetime.cycles:,}{picture.remark}"
-    return Network(pd.DataFrame(picture.nodes), edges, directed=True, title=title)
+    """The PEs with what stays in each, and their wires with what each PE sends in this cycle.
+
+    An empty wire is dashed. Every fourth value is highlighted, so that the eye can follow it across.
+    """
+    pes, remark = _corner(spacetime, FRAME_SIDE)
+    moment = spacetime.at(np.array([cycle]), pes)
+    states, active, steps = _states(spec, moment)[0], moment.active[0], moment.step[0]
+    columns = {loop: np.broadcast_to(v, moment.step.shape)[0] for loop, v in _point(spec, moment, {}).items()}
+    points = [{loop: int(values[pe]) for loop, values in columns.items()} for pe in range(len(states))]
+    places = [tuple(point[loop] for loop in spec.space) for point in points]
+    position = {place: pe for pe, place in enumerate(places)}
+    wires = _wires(spacetime)
+    resident = wires.pop((0,) * len(spec.space), [])
+    moving = {link.variable for links in wires.values() for link in links}
+    staying = next((link.variable for link in resident if link.variable not in moving), None)
+    labelled = len(places) <= _LABELLED_PES
+
+    rows, edges = [], []
+    for pe, (name, place, point) in enumerate(zip(_pe_names(pes), places, points, strict=True)):
+        label = _carried(spec, staying, point) if staying and active[pe] else name
+        row, column = (0, 0, *place)[-2:]
+        at = _spelled(point, spec) if active[pe] else ""
+        rows.append((column, -row, label * labelled, _KINDS[states[pe]], f"{name}: {STATES[states[pe]]}", at))
+        for order, (move, links) in enumerate(wires.items()):
+            target = position.get(tuple(here + by for here, by in zip(place, move, strict=True)))
+            if target is not None:
+                has_room = labelled and (len(wires) <= 2 or order == 0)
+                sent = _carried(spec, links[0].variable, point) if active[pe] and has_room else ""
+                edges.append((pe, target, sent, not active[pe], bool(active[pe] and steps[pe] % 4 == 0)))
+    return Network(
+        pd.DataFrame(rows, columns=["x", "y", "label", "group", "state", "point"]),
+        pd.DataFrame(edges, columns=["source", "target", "label", "dashed", "highlight"]),
+        directed=True,
+        title=f"Cycle {cycle:,} of {spacetime.cycles:,}{remark}",
+    )

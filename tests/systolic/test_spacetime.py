@@ -90,12 +90,13 @@ def test_a_huge_design_gets_a_window_that_says_so():
 
 
 def test_the_frame_shows_the_wavefront_and_the_values_in_flight():
-    nodes = sy.gemm(3, 3, 3, array=(3, 3)).frame(1).nodes
-    busy = nodes[nodes["group"] == "compute"]
-    assert set(zip(busy["x"], -busy["y"], strict=True)) == {(0, 0), (0, 1), (1, 0)}
-    moving = nodes[nodes["group"] == "A"]
-    assert dict(zip(moving["holds"], zip(moving["x"], -moving["y"], strict=True), strict=True)) == {
-        "A[0,1]": (0.5, 0),
-        "A[0,0]": (1.5, 0),
-        "A[1,0]": (0.5, 1),
+    frame = sy.gemm(3, 3, 3, array=(3, 3)).frame(1)
+    assert frame.nodes.query("group == 'math'")["label"].tolist() == ["C[0,0]", "C[0,1]", "C[1,0]"]
+    assert {(e.source, e.target): e.label for e in frame.edges.itertuples() if not e.dashed} == {
+        (0, 1): "A[0,1]",
+        (1, 2): "A[0,0]",
+        (3, 4): "A[1,0]",
+        (0, 3): "B[1,0]",
+        (3, 6): "B[0,0]",
+        (1, 4): "B[0,1]",
     }
