@@ -21,9 +21,10 @@ from kernelviz.views.sketch import LINE, Axis, Boxes, Cells, Dots, Key, Lines, P
 
 _INK = "#14181f"
 _DASHES = ("-", (0, (4, 2)), (0, (1, 1.3)), (0, (5, 1.5, 1, 1.5)), (0, (8, 2)), (0, (3, 1, 1, 1, 1, 1)))
+_FONTS = {"plain": {}, "bold": {"fontweight": "bold"}, "code": {"fontfamily": "DejaVu Sans Mono"}}
 _MARKERS = "osD^vPX"
 _MOST_VECTOR_CELLS = 10_000
-_X_HEIGHT = 0.34  # From a line's middle down to its baseline, in ems.
+_X_HEIGHT = 0.28  # From a line's middle down to its baseline, in ems.
 
 
 def _solid(colour: str) -> Any:
@@ -155,19 +156,16 @@ class Painter:
         axes.yaxis.set_label_coords(1 + (beside + (TICK + 0.3) * em) / (SCALE_WIDTH * em), 0.5)
 
     def _text(self, text: Text) -> None:
-        style = (
-            self.font
-            | {"plain": {}, "bold": {"fontweight": "bold"}, "code": {"fontfamily": "DejaVu Sans Mono"}}[
-                text.font
-            ]
-        )
+        style = self.font | _FONTS[text.font]
         if text.ground:
             edge = {"edgecolor": _solid(palette.RULE), "linewidth": 0.4} if text.ground == PAGE else {"lw": 0}
             pad = 0.15 if text.ground == PAGE else 0.04
             style["bbox"] = {"boxstyle": f"square,pad={pad}", "facecolor": _solid(text.ground), **edge}
-        self.axes.text(
-            text.x, text.y, text.text, color=_solid(text.colour), ha=text.align, va="center", **style
-        )
+        y, align = text.y, "center"
+        if "\n" not in text.text:  # Neighbours then share a baseline, whatever their letters.
+            axis = self.sketch.y
+            y, align = axis.value(axis.share(y) - _X_HEIGHT * self.em / self.sketch.height), "baseline"
+        self.axes.text(text.x, y, text.text, color=_solid(text.colour), ha=text.align, va=align, **style)
 
     def _boxes(self, mark: Boxes, order: float) -> None:
         axis = self.sketch.x
@@ -186,7 +184,8 @@ class Painter:
             *dark, share = palette.channels(mark.outline)
             edge = np.array(fills) * (1 - share) + np.array(dark) * share
         # A hairline of the fill's own colour closes the seams that viewers leave between neighbours.
-        style = {"facecolors": fills, "edgecolors": edge, "linewidths": mark.outline_width or 0.05}
+        style = {"facecolors": fills, "edgecolors": edge, "linewidths": mark.outline_width or 0.15}
+        style["antialiaseds"] = bool(mark.outline)
         self.axes.add_collection(PolyCollection(shapes, zorder=order, snap=False, **style), autolim=False)
         if hatch := _hatch_style(colours[0], mark.hatch):
             lines = PolyCollection(shapes, zorder=order, facecolors="none", linewidths=0, **hatch)

@@ -152,6 +152,10 @@ def frame(
     title = wrap(page.title, (page.width - 2 * PAD * em) / BOLD, page.measure, 4) if page.title else []
     top = (PAD + len(title) * LINE + 0.2 * bool(title)) * em
     placed_keys, keys_height = _place_keys(page, [] if set(keys) <= set(page.known_keys) else keys, top)
+    if len(title) == 1 and placed_keys and placed_keys[0][1] > BOLD * page.measure(title[0]) + 2 * em:
+        # The legend is one row, and has room beside the title.
+        placed_keys = [(key, left, (PAD + LINE / 2) * em) for key, left, _ in placed_keys]
+        keys_height = 0.25 * em
     top += keys_height
     bottom = PAD * em + (0 if x.hidden else (TICK + LINE) * em + _fit_title(page, x, 0.65 * page.width))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +20,7 @@ from kernelviz.views.sketch import LINE, Axis, Boxes, Item, Key, Lines, Page, Pi
 from kernelviz.views.text import cell, number, one_line, wrap
 
 MOST_BARS = {"live": 2_000, "standalone": 2_000, "paper": 20_000}
+_MOST_THIN_BARS = 600  # Bars this thin look the same as pixels, and are slower to paint.
 _PIXELS_A_UNIT = {"live": 1, "standalone": 2, "paper": 600 / 72}
 _SECOND_SHADE = 0.22
 _CLEAR = "#00000000"
@@ -53,11 +55,15 @@ class Gantt:
         x = Axis(*(page.x_range or opening or self.spans.extent), title)
         y = rows_axis(page, len(self.names), self._short_names())
         y.places = self.lanes.middles
-        lanes_in_sight = self.lanes.within(y.last, y.first)
-        self.in_sight = self.spans.within(x.first, x.last) & lanes_in_sight[self.spans.lane]
-        height = self._natural_height(y)
-        scale = self.colouring.scale
-        self.sketch = frame(page, x, y, height, self._keys(), scale, timeline.brackets, bool(self.sections))
+        self.in_sight = (
+            self.spans.within(x.first, x.last) & self.lanes.within(y.last, y.first)[self.spans.lane]
+        )
+        self.keys = self._keys()
+        parts = self._natural_height(y), self.keys, self.colouring.scale, timeline.brackets
+        self.sketch = frame(page, x, y, *parts, captioned=bool(self.sections))
+        self.sketch.captions = self._captions()
+        if self.sections and not self.sketch.captions:
+            self.sketch = frame(page, x, replace(y, names=self.names), *parts)
         self.pitch = self.sketch.height / (y.first - y.last) * self.lanes.plain_height
         self.is_roomy = self.pitch >= 0.6 * page.em
         self.gap = 0.2 * self.lanes.plain_height * self.is_roomy
@@ -73,6 +79,17 @@ class Gantt:
                 sections.append((str(name), min(numbers), max(numbers) + 1))
         return sections
 
+    def _captions(self) -> list[tuple[float, str]]:
+        """The names of the sections in sight, if all of them fit beside their lanes."""
+        y, captions = self.sketch.y, []
+        for name, first, after in self.sections:
+            top, bottom = max(self.lanes.edges[first], y.last), min(self.lanes.edges[after], y.first)
+            room = (bottom - top) / (y.first - y.last) * self.sketch.height
+            if 0 < room < self.page.measure(one_line(name)) + 0.2 * self.page.em:
+                return []
+            captions += [((top + bottom) / 2, one_line(name))] * bool(room > 0)
+        return captions
+
     def _short_names(self) -> list[str]:
         """A lane's name need not repeat its section's."""
         names = list(self.names)
@@ -87,7 +104,7 @@ class Gantt:
             return min(13 + count / 25, 28) * page.em * (1 if page.medium == "paper" else 1.6)
         width = names_width(page, names) + 0.01
         lines = max((len(wrap(name, width, page.measure, 3)) for name in names[:100]), default=1)
-        roomy = 2.1 if page.medium == "paper" else 2.7
+        roomy = 2.15 if page.medium == "paper" else 2.7
         pitch = max(np.interp(count, [10, 30], [roomy, 1.35]), lines * LINE + 0.1)
         return float(max(count, 1.5) * pitch * page.em)
 
@@ -137,7 +154,7 @@ class Gantt:
         colouring, page = self.colouring, self.page
         labels = [cell(label) for label in self.timeline.spans["label"].array.take(rows).tolist()]
         hover = [] if page.medium == "paper" else self._hover(rows, labels)
-        listed = self._listed()
+        listed = {key.name: index for index, key in enumerate(self.keys)}
         groups = np.array([listed.get(name, -1) for name in colouring.names])[colouring.code[rows]]
         names = {group: name for name, group in listed.items()}
         marks = []
@@ -148,9 +165,6 @@ class Gantt:
             marks.append((boxes, [labels[member] for member in members]))
         return marks
 
-    def _listed(self) -> dict[str, int]:
-        return {key.name: index for index, key in enumerate(self._keys())}
-
     def _boxes(self, rows: np.ndarray, name: str) -> Boxes:
         start, end, em = self.spans.start[rows], self.spans.end[rows], self.page.em
         colours = [self.colouring.colours[code] for code in self.colouring.code[rows].tolist()]
@@ -159,7 +173,7 @@ class Gantt:
         boxes.find = lambda point, _x, _y: self._row(int(rows[point]))
         boxes.hatch = palette.hatch(colours[0]) if self.page.hatch and name else ""
         widths = (end - start) * self.sketch.width / (self.sketch.x.last - self.sketch.x.first)
-        if self.is_roomy and (np.median(widths) > 0.25 * em or len(rows) < 200):
+        if self.is_roomy and (widths.mean() > 0.25 * em or len(rows) < 200):
             boxes.outline = palette.GRID if name == "stall" else palette.EDGE
             boxes.outline_width = 0.05 * em
         else:
@@ -214,13 +228,6 @@ class Gantt:
 
     def _rule_lanes(self) -> None:
         sketch, edges = self.sketch, self.lanes.edges
-        for name, first, after in self.sections:
-            top, bottom = max(edges[first], sketch.y.last), min(edges[after], sketch.y.first)
-            room = (bottom - top) / self.lanes.plain_height * self.pitch
-            if self.page.measure(one_line(name)) + 0.2 * self.page.em <= room:
-                sketch.captions.append(((top + bottom) / 2, one_line(name)))
-        for _, first, after in sorted(self.sections, key=lambda section: section[1])[1::2]:
-            sketch.bands.append((edges[first], edges[after], palette.BAND))
         borders = {lane for _, *ends in self.sections for lane in ends} - {0, len(self.names)}
         sketch.bands += [(edges[lane], edges[lane], palette.RULE) for lane in sorted(borders)]
 
@@ -270,7 +277,8 @@ class Gantt:
 
     def _add_spans(self, chosen: np.ndarray, labeller: Labeller) -> None:
         sketch, x, y = self.sketch, self.sketch.x, self.sketch.y
-        is_crowded = np.count_nonzero(chosen) > MOST_BARS[self.page.medium]
+        is_thin = self.page.medium == "live" and self.pitch < 3
+        is_crowded = np.count_nonzero(chosen) > (_MOST_THIN_BARS if is_thin else MOST_BARS[self.page.medium])
         if self.page.medium == "standalone" and not chosen.all():
             sketch.marks.append(self.overview(~chosen))
         if is_crowded:

@@ -19,6 +19,12 @@ _AROUND = ((0, 1), (1, 1), (-1, 1), (1, 0), (-1, 0), (0, -1), (1, -1), (-1, -1))
 _Rectangle = tuple[float, float, float, float]
 
 
+def _shorter_forms(label: str) -> tuple[str, ...]:
+    """A label, then without its remark in brackets, then without the words that a stall's colour implies."""
+    bare = label.partition(" (")[0]
+    return label, bare, bare.removeprefix("waits for ").removeprefix("a ").removeprefix("the ")
+
+
 class Labeller:
     """Adds text to a sketch. What is placed first keeps its place."""
 
@@ -82,9 +88,10 @@ class Labeller:
         across, up = np.clip(across, 0, sketch.width), np.clip(up, 0, sketch.height)
         widths, heights = np.abs(across[1] - across[0]), np.abs(up[1] - up[0])
         middles = np.column_stack([across.mean(axis=0), up.mean(axis=0)]).tolist()
-        for index in np.flatnonzero((widths > 0.7 * em) & (heights >= 0.95 * em)).tolist():
-            label = one_line(labels[index])
-            if label and self.page.measure(label[:500]) + 0.2 * em <= widths[index]:
+        for index in np.flatnonzero((widths > 0.7 * em) & (heights >= 1.05 * em)).tolist():
+            forms = _shorter_forms(one_line(labels[index]))
+            label = next((form for form in forms if self.page.measure(form) + 0.16 * em <= widths[index]), "")
+            if label:
                 fill = boxes.colour if isinstance(boxes.colour, str) else boxes.colour[index]
                 x, y = middles[index]
                 self.put(x, y, label, palette.text_on(fill), fill if boxes.hatch else "")
@@ -95,12 +102,8 @@ class Labeller:
         marks: list[Lines | Dots] = []
         for callout in callouts:
             x = real_number("A callout's x", callout.x, -1e300, 1e300)
-            named = isinstance(callout.y, str) and row_of
-            y = (
-                row_of(str(callout.y))
-                if named and row_of
-                else real_number("A callout's y", callout.y, -1e300, 1e300)
-            )
+            y = row_of(callout.y) if row_of and isinstance(callout.y, str) else callout.y
+            y = real_number("A callout's y", y, -1e300, 1e300)
             with np.errstate(invalid="ignore", divide="ignore"):
                 across, up = map(float, sketch.to_page(x, y))
             if not (0 <= across <= sketch.width and 0 <= up <= sketch.height):
@@ -115,7 +118,8 @@ class Labeller:
                 marks.append(Lines(np.array([x, end_x]), np.array([y, end_y]), palette.INK, 0.08 * em))
             elif self.page.medium == "paper":
                 raise KernelvizError(
-                    f"There is no room for the callout {callout.text!r:.60}. Shorten it, or give a larger height."
+                    f"There is no room for the callout {callout.text!r:.60}. "
+                    "Shorten it, or give a larger height."
                 )
             marks.append(Dots(np.array([x]), np.array([y]), palette.INK, 0.4 * em, hover=[callout.text]))
         return marks

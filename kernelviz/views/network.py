@@ -75,6 +75,10 @@ def _inside(path: np.ndarray, centres: np.ndarray, halves: np.ndarray) -> np.nda
     return (np.abs(path[..., None, :] - centres) <= halves).all(axis=-1)
 
 
+def _bowed(start: np.ndarray, line: np.ndarray, bow: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    return start + shares[:, None] * line + (4 * shares * (1 - shares))[:, None] * bow
+
+
 def _curves(sketch: Sketch, centres: np.ndarray, halves: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Each edge takes the least bend that misses the other nodes, and stops at the rims of its own."""
     em, along = sketch.page.em, _ALONG[:, None]
@@ -102,10 +106,8 @@ def _curves(sketch: Sketch, centres: np.ndarray, halves: np.ndarray, ends: np.nd
         )
         used[(*pair, _BENDS[best])] += 1
 
-        def at(shares: np.ndarray, start=start, line=line, bow=_BENDS[best] * normal * em) -> np.ndarray:
-            return start + shares[:, None] * line + (4 * shares * (1 - shares))[:, None] * bow
-
-        fine = np.linspace(0, 1, 400)
+        fine, bow = np.linspace(0, 1, 400), _BENDS[best] * normal * em
+        at = partial(_bowed, start, line, bow)
         clear = fine[~_inside(at(fine), centres[[source, target]], halves[[source, target]]).any(axis=1)]
         path[:] = at(np.linspace(*(clear[[0, -1]] if len(clear) > 1 else (0.4, 0.6)), len(path)))
     return paths

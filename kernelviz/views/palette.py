@@ -12,7 +12,6 @@ import numpy as np
 INK = "#757a84"
 GRID = "#80869033"
 RULE = "#80869088"
-BAND = "#80869012"
 STALL = "#8086902e"
 EDGE = "#10141c66"
 

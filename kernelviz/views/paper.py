@@ -1,4 +1,4 @@
-"""Figures for papers: panels stacked on a page of an exact width, with only the fonts that matplotlib ships."""
+"""Figures for papers: panels stacked on a page of an exact width, in the fonts that matplotlib ships."""
 
 from __future__ import annotations
 

@@ -95,8 +95,9 @@ def _series_mark(sketch: Sketch, plot: Plot, series: Series, key: Key) -> Lines 
     mark.name, mark.find = key.name, partial(_point, series, shown)
     if page.medium != "paper":
         labels = [f"\n{label}" for label in series.labels] or [""] * (int(shown.max(initial=0)) + 1)
+        x_name, y_name = plot.x_title or "x", plot.y_title or "y"
         mark.hover = [
-            f"{series.name}{labels[index]}\n{plot.x_title or 'x'}: {number(a)}\n{plot.y_title or 'y'}: {number(b)}"
+            f"{series.name}{labels[index]}\n{x_name}: {number(a)}\n{y_name}: {number(b)}"
             for index, a, b in zip(shown.tolist(), x.tolist(), y.tolist(), strict=True)
         ]
     return mark

@@ -1,4 +1,4 @@
-"""Many spans as pixels. Every span counts for the share of each pixel that it covers: none is sampled away."""
+"""Many spans as pixels. Every span counts for the share of each pixel that it covers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A sketch as Plotly's plain data. No Plotly object is made, so this is quick enough for every slider move."""
+"""A sketch as Plotly's plain data. No Plotly object is made, so this suits every slider move."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelviz.charts import Chart
+from kernelviz.charts import Chart, Plot
 from kernelviz.errors import choice, real_number
+from kernelviz.timeline import Timeline
 from kernelviz.views import palette, traces
 from kernelviz.views.frame import PAD, SCALE_GAP, SCALE_WIDTH
 from kernelviz.views.labels import PAGE
@@ -245,8 +246,9 @@ def screen_page(
         lambda text: estimated_ems(text) * _EM,
         checked_range("x_range", x_range),
         checked_range("y_range", y_range),
-        # An explorer's tab already names its chart, and a low pane has no line to spare.
-        title="" if is_live and height is not None and height < 170 else chart.title,
+        title="" if is_live else chart.title,  # An explorer's tab already names its chart.
+        # A timeline and the plot below it zoom together, so their axes should line up.
+        least_margins=(72, 0) if is_live and isinstance(chart, Timeline | Plot) else (0, 0),
     )
 
 

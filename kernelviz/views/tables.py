@@ -126,7 +126,8 @@ def _tabular(panel: Panel) -> str:
     table = rows_of(panel)
     if len(table) > _MOST_LATEX_ROWS:
         raise KernelvizError(
-            f"A LaTeX table holds at most {_MOST_LATEX_ROWS:,} rows, and this has {len(table):,}. Save it as .csv."
+            f"A LaTeX table holds at most {_MOST_LATEX_ROWS:,} rows, and this has {len(table):,}. "
+            "Save it as .csv."
         )
     alignment = "".join("r" if sheets.is_numeric(column) else "l" for _, column in table.items()) or "l"
     head, *body = (

@@ -24,9 +24,7 @@ def _linear(low: float, high: float, most: float) -> Iterator[Ticks]:
         counts = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
         largest = max(abs(low), abs(high))
         digits = max(math.floor(math.log10(largest)) - math.floor(math.log10(step)), 0) + 1
-        size, suffix = next(
-            ((s, x) for s, x in ((1e9, "G"), (1e6, "M")) if s <= step * 10 < s * 1e4), (1, "")
-        )
+        size, suffix = (1e9, "G") if 1e8 <= step < 1e12 else (1e6, "M") if 1e5 <= step < 1e8 else (1, "")
         labels = [number(count * step / size, max(digits, 4)) + suffix * bool(count) for count in counts]
         yield [(count * step, label) for count, label in zip(counts, labels, strict=True)]
 

@@ -62,7 +62,8 @@ def _section(panel: Panel, name: str) -> str:
         drawing, packed = screen.render(lay_out(chart, room)), ""
     figure = drawing.to_json().replace("<", r"\u003c")
     call = f'show(document.getElementById("{name}"), {figure}, "{packed}", {most_bars})'
-    return f'<div id="{name}" class="kernelviz-chart"></div>\n<script>{call}</script>'
+    height = f"height:{drawing.layout['height']}px"
+    return f'<div id="{name}" class="kernelviz-chart" style="{height}"></div>\n<script>{call}</script>'
 
 
 def page(panels: Sequence[Panel]) -> str:

@@ -114,6 +114,6 @@ def awkward():
         "bars": Bars(AWKWARD, {text: range(5) for text in AWKWARD[:3]}, first),
         "heatmap": Heatmap(np.eye(5), AWKWARD, AWKWARD, first, "$x_1$", categories=AWKWARD),
         "network": graph(AWKWARD),
-        "table": Table(pd.DataFrame({text: AWKWARD for text in AWKWARD[:3]}), title=first),
+        "table": Table(pd.DataFrame(dict.fromkeys(AWKWARD[:3], AWKWARD)), title=first),
         "listing": Listing("\n".join(AWKWARD), {1: first}, {2: first}),
     }
