@@ -22,7 +22,7 @@ from kernelviz.model.simulation import simulate
 
 MAX_SIMULATIONS = 100_000
 MAX_TILES = 200_000_000
-_CURVE_POINTS = 40
+_CURVE_POINTS = 48
 _CURVE_WAVES = 5
 # Few are powers of two, so that the map meets last waves of many sizes.
 _MAP_TILES = (1, 2, 3, 5, 7, 10, 13, 17, 22, 28)
