@@ -35,7 +35,7 @@ def notebook_folder(folder: files.PathLike | None = None) -> Path:
 
 
 def lab_arguments(folder: Path, jupyter_args: Sequence[str] = ()) -> list[str]:
-    """JupyterLab's command line. Jupyter refuses an option that is given twice, so the user's replace ours."""
+    """JupyterLab's command line. Jupyter refuses an option that is given twice, so the user's win."""
     tour = min((path.name for path in files.bundled("notebooks").glob("*.ipynb")), default=None)
     ours = {("--ServerApp.root_dir", "--notebook-dir"): f"={folder}"}
     if tour:

@@ -37,7 +37,7 @@ def explore(what: Any, gpu: GPULike | None = None, **options: Any) -> Explorer:
 
 
 def open_view(path: PathLike) -> Explorer:
-    """The explorer that "Save view" or `explorer.save_view` wrote to `path`, with its tabs, zoom and baseline.
+    """The explorer that "Save view" or `explorer.save_view` wrote to `path`, as it was then.
 
     Nothing in the file is run as Python. Raises `KernelvizError` if it is not a view that this release reads.
     """

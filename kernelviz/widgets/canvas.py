@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import anywidget
-import ipywidgets as widgets
 import traitlets
 
 _HERE = Path(__file__).parent
@@ -37,7 +36,7 @@ class Canvas(anywidget.AnyWidget):
     """Shows `drawing`, which is Plotly's JSON, or else `markup`. Events are described in canvas.js."""
 
     _esm = (_HERE / "canvas.js").read_text(encoding="utf-8")
-    library = traitlets.Instance(_PlotlyLibrary).tag(sync=True, **widgets.widget_serialization)
+    library = anywidget.WidgetTrait().tag(sync=True)
     drawing = traitlets.Unicode().tag(sync=True)
     markup = traitlets.Unicode().tag(sync=True)
     measuring = traitlets.Bool().tag(sync=True)

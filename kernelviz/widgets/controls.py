@@ -13,7 +13,7 @@ import ipywidgets as widgets
 from kernelviz.widgets.pane import set_class
 from kernelviz.widgets.scene import Knob, Values
 
-_IN_SIGHT = 13  # About as many controls as fit beside the charts on a small laptop.
+_IN_SIGHT = 20  # About as many controls as fit beside the charts on a small laptop.
 _PLAY_INTERVAL_MS = 250
 
 

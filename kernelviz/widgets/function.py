@@ -79,7 +79,7 @@ class FunctionSubject(Subject):
                 f"Make this function a kernel first: kv.explore(kv.kernel({self._name}, ...))."
             )
         raise KernelvizError(
-            f"{self._name} returned a {type(result).__name__}. Return a kernel, a kv.Loop or a chart such as run.warps."
+            f"{self._name} returned a {type(result).__name__}. Return a kernel, a kv.Loop or a chart."
         )
 
     def initial(self) -> Values:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from html import escape
 
 from kernelviz.charts import Table
@@ -35,7 +36,8 @@ def _gauge(gauge: Gauge) -> str:
 
 def _figure(name: str, text: str) -> str:
     name, text = escape(str(name)), escape(str(text))
-    return f'<div class="kv-figure" title="{name}: {text}"><span>{name}</span><b>{text}</b></div>'
+    shown = re.sub(r" \(([^()]*)\)$", r" <small>\1</small>", text)
+    return f'<div class="kv-figure" title="{name}: {text}"><span>{name}</span><b>{shown}</b></div>'
 
 
 def headline(scene: Scene) -> str:

@@ -1,7 +1,7 @@
 """The explorer of a GEMM, attention or any other `Kernel`.
 
-The values hold each of `kernel.settings()` under its own name. Those that the user gave or moved are listed in
-"chosen" and never change by themselves. The others follow the model's defaults.
+The values hold each of `kernel.settings()` under its own name. Those that the user gave or moved are
+listed in "chosen" and never change by themselves. The others follow the model's defaults.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ def subject(what: object, gpu: GPULike | None = None) -> KernelSubject:
 
 
 class KernelSubject(Subject):
-    """A subclass may override `own_knobs` and `own_tabs`, and call `kernel` and `gpu` for the current setting."""
+    """A subclass may override `own_knobs` and `own_tabs`; `kernel` and `gpu` give it the current setting."""
 
     kind = "kernel"
 

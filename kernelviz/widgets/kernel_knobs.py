@@ -124,7 +124,7 @@ def _menu(name: str, label: str, options: Sequence[str], help: str) -> Knob:
 
 
 def pin_knobs(loop: Loop | None, pins: Mapping[str, Any]) -> Iterator[Knob]:
-    """A menu of roles for each op of `loop`, which has no pins. A pin that has lost its op can still be undone."""
+    """A menu of roles for each op of `loop`, which has no pins, and for each pin that has lost its op."""
     roles = [role.name for role in loop.roles] if loop else []
     given = {op.name: op.choices for op in loop.ops if op.role and len(roles) > 1} if loop else {}
     for op, choices in (given | {op: () for op in pins if op not in given}).items():

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from kernelviz import model
-from kernelviz.charts import Chart, Heatmap, Listing, Note, Table
+from kernelviz.charts import Chart, Heatmap, Listing, Table
 from kernelviz.errors import InfeasibleError
 from kernelviz.hardware import GPU
 from kernelviz.kernels import Kernel
@@ -30,7 +30,7 @@ COLOUR_BY = Knob(
 )
 _OPENS = {"SMs": "Warps", "Tile map": "SMs", "colour_by": "Tile map", "critical": "Warps"}
 _ROUNDS = (("search", 0.5), ("auto", None))
-_MOST_TILES_MARKED = 40
+_MOST_TILES_MARKED = 8
 
 
 class KernelScenes:
@@ -100,17 +100,17 @@ def unsolved_fit(kernel: Kernel, gpu: GPU) -> Fit:
 
 
 def figures(run: Run) -> dict[str, str]:
-    def microseconds(time: float) -> str:
-        return f"{time:,.{2 if time < 100 else 1 if time < 1000 else 0}f}"
+    def amount(value: float) -> str:
+        return f"{value:,.{2 if value < 10 else 1 if value < 1000 else 0}f}"
 
-    likely = run.range_us and f"{microseconds(run.range_us[0])} to {microseconds(run.range_us[1])}"
+    likely = "{:,.3g}–{:,.3g}" if run.time_us < 100 else "{:,.0f}–{:,.0f}"
+    trust = likely.format(*run.range_us) if run.range_us else "uncalibrated"
     return {
-        "Simulated time": f"{microseconds(run.time_us)} µs",
-        "Likely range": likely or "not calibrated",
-        **({"TFLOP/s": f"{run.tflops:,.{0 if run.tflops >= 100 else 1}f}"} if run.tflops else {}),
+        "Simulated time": f"{amount(run.time_us)} µs ({trust})",
+        **({"TFLOP/s": amount(run.tflops)} if run.tflops else {}),
         **scheduling.schedule_figures(run.schedule),
-        "Blocks an SM": str(run.fit.blocks_per_sm),
-        "DRAM traffic": f"{run.dram_bytes / 1e6:,.{0 if run.dram_bytes >= 1e8 else 1}f} MB",
+        "Blocks/SM": str(run.fit.blocks_per_sm),
+        "DRAM, MB": amount(run.dram_bytes / 1e6),
     }
 
 
@@ -163,9 +163,10 @@ def _panes(run: Run, values: Values) -> list[Tabs]:
             return chart
         tiles = run.sms.spans[own_spans()][["m", "n"]].drop_duplicates().to_numpy(int)[:_MOST_TILES_MARKED]
         rows, columns = chart.values.shape
-        return replace(
-            chart, notes=tuple(Note(n, m, "●") for m, n in tiles.tolist() if m < rows and n < columns)
-        )
+        for m, n in tiles.tolist():
+            if m < rows and n < columns:
+                chart = chart.with_callout(n, m, str(picked))
+        return chart
 
     upper: Tabs = {
         "Warps": lambda: run.warps_of(picked if is_picked() else None, critical),

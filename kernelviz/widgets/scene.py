@@ -80,8 +80,8 @@ class Scene:
     `panes` holds one or two stacked sets of tabs, each from a tab's title to its chart's builder.
     `opens` maps a tab that is clicked, or a knob that is moved, to the tab to bring on screen. The tabs in
     `linked` zoom together along x. With `refused`, `message` is why the setting cannot run. `later` finds
-    a slower, better scene in the background, which then takes this one's place. A saved view stores `remembered`
-    among its values, to open on this very scene; those values are dropped when a knob moves.
+    a slower, better scene in the background, which then takes this one's place. A saved view stores
+    `remembered` among its values, to open on this very scene; those values are dropped when a knob moves.
     """
 
     result: Any

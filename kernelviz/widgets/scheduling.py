@@ -55,7 +55,7 @@ def from_ties(ties: Mapping[str, Any], loop: Loop) -> Schedule:
 
 def schedule_figures(schedule: Schedule) -> dict[str, str]:
     status = "proved optimal" if schedule.optimal else f"gap {max(schedule.gap, 0.001):.1%}"
-    return {"II": f"{schedule.ii:,} cycles", "Schedule": status}
+    return {"II, cycles": f"{schedule.ii:,} ({status})"}
 
 
 def op_table(schedule: Schedule) -> Table:

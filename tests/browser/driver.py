@@ -25,6 +25,7 @@ _SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "@jupyterlab/apputils-extension/themes": {"adaptive-theme": True},
 }
+_CHECKOUT = Path(__file__).parents[2]
 _HELPERS = Path(__file__).with_name("page.js")
 
 
@@ -58,6 +59,11 @@ class Notebook:
             "[...document.querySelectorAll('.kv-canvas')].every((el) => el.dataset.ready === '')"
         )
         self.settle()
+
+    def execute(self, code):
+        """Run Python in the notebook's kernel, outside any cell."""
+        answer = self.page.evaluate("(code) => kvTest.execute(code)", code)
+        assert answer["status"] == "ok", answer
 
     def evaluate(self, expression):
         """The value of a Python expression in the notebook's kernel, by way of JSON."""
@@ -152,7 +158,7 @@ class Lab:
                 f"{self._server['url']}lab/workspaces/{name}/tree/{name}.ipynb?token={self._server['token']}"
             )
             page.wait_for_function(f"{context}?.session?.kernel?.status === 'idle'")
-            page.evaluate("kvTest.execute('import kernelviz as kv')")
+            notebook.execute(f"import sys; sys.path.append({str(_CHECKOUT)!r}); import kernelviz as kv")
             if code:
                 notebook.run(code)
             yield notebook

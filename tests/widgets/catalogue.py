@@ -1,4 +1,4 @@
-"""Python that makes each explorer, with kernelviz imported as kv. Every one is walked, here and in a browser."""
+"""Python that makes each explorer, with kernelviz imported as kv. Tests move every control of each."""
 
 EXPLORERS = {
     "gemm": "kv.explore(kv.gemm(4096, 4096, 4096), 'H100')",

@@ -1,0 +1,110 @@
+"""Slider to paint in Chromium, against a bare FigureWidget, and the kernel's memory over 1,000 moves.
+
+Run from the checkout:  python -m benchmarks.explorer [moves]
+The cases take turns in one page, so a busy machine slows them all alike.
+"""
+
+import statistics
+import sys
+
+from tests.browser.driver import open_lab
+
+BARE = """
+import ipywidgets, numpy as np, plotly.graph_objects as go
+index = np.arange(200)
+figure = go.FigureWidget(go.Bar(x=np.ones(200), base=index // 8 * 20.0, y=index % 8, orientation="h"))
+slider = ipywidgets.IntSlider(10, 1, 19, description="Length").add_class("kv-control")
+def update(change):
+    with figure.batch_update():
+        figure.data[0].x = np.full(200, float(change.new))
+        figure.data[0].base = index // 8 * (20.0 + change.new)
+slider.observe(update, "value")
+ipywidgets.VBox([slider, figure])
+"""
+ATTENTION = "kv.explore(kv.attention(seq=8192, head_dim=128, heads=16, batch=4), 'H100')"
+GEMM = "kv.explore(kv.gemm(4096, 4096, 4096), 'H100')"
+# One pane alone, so that the number of spans is all that differs.
+ONE_CHART = """
+from tests.widgets.toy import bars
+kv.explore(lambda length=10: bars({count}, length, lanes=132), length=range(1, 20))
+"""
+CASES = {
+    "bare FigureWidget, 200 bars": (BARE, "Length"),
+    "attention, Tile KV": (ATTENTION, "Tile KV"),
+    "attention, Sequence": (ATTENTION, "Sequence"),
+    "GEMM, Tile N": (GEMM, "Tile N"),
+    "GEMM, M": (GEMM, "M"),
+    "timeline, 200 spans": (ONE_CHART.format(count=200), "Length"),
+    "timeline, 100,000 spans": (ONE_CHART.format(count=100_000), "Length"),
+}
+# A slider sweeps out and back. The model's caches are emptied first, so that each move has to solve.
+SWEEP = ["ArrowLeft"] * 5 + ["ArrowRight"] * 5
+FORGET = """
+from kernelviz.kernels import flash_loops, matmul
+from kernelviz.model import block
+for cached in (block.solved, block.usual_usage, flash_loops.loop, matmul._loop):
+    cached.cache_clear()
+"""
+# From the key to the frame after the last chart has been redrawn.
+TIME_A_MOVE = """async ([handle, key]) => {
+  const plots = [...document.querySelectorAll(".js-plotly-plot")].filter((plot) => plot.offsetHeight);
+  let painted = null;
+  const note = () => requestAnimationFrame(() => setTimeout(() => (painted = performance.now())));
+  plots.forEach((plot) => plot.on("plotly_afterplot", note));
+  const began = performance.now();
+  handle.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
+  while (painted === null && performance.now() < began + 30000) await new Promise((go) => setTimeout(go, 20));
+  await kvTest.settle(30000);
+  await new Promise((go) => requestAnimationFrame(() => setTimeout(go, 150)));
+  plots.forEach((plot) => plot.removeListener("plotly_afterplot", note));
+  return painted - began;
+}"""
+MEMORY = """
+import gc, psutil, random
+from IPython.display import display
+explorer = kv.explore(kv.attention(seq=8192, head_dim=128, heads=16, batch=4), "H100")
+display(explorer)
+chance, megabytes = random.Random(0), []
+def hundred_moves():
+    for _ in range(100):
+        control = explorer.controls[chance.choice(["tile_n", "stages", "seq", "heads", "batch", "sms"])]
+        control.index = min(max(control.index + chance.choice([-1, 1]), 0), len(control.options) - 1)
+        explorer.wait()
+    gc.collect()
+    return psutil.Process().memory_info().rss / 1e6
+"""
+
+
+def slider_to_paint(notebook, rounds):
+    times = {name: [] for name in CASES}
+    for _ in range(rounds):
+        for name, (code, label) in CASES.items():
+            notebook.run(code)
+            handle = notebook.control(label).locator(".noUi-handle").element_handle()
+            for key in ["ArrowRight", "ArrowLeft", *SWEEP]:
+                notebook.execute(FORGET)
+                times[name].append(notebook.page.evaluate(TIME_A_MOVE, [handle, key]))
+            del times[name][-len(SWEEP) - 2 : -len(SWEEP)]  # The first two moves warm the page up.
+    bare = statistics.median(next(iter(times.values())))
+    print(f"{'Slider to paint':30}{'median ms':>10}{'p95 ms':>8}{'median / bare':>15}{'p95 / bare':>12}")
+    for name, samples in times.items():
+        median, p95 = statistics.median(samples), statistics.quantiles(samples, n=20, method="inclusive")[-1]
+        print(f"{name:30}{median:10.0f}{p95:8.0f}{median / bare:15.2f}{p95 / bare:12.2f}")
+
+
+def memory(notebook):
+    notebook.run(MEMORY)
+    sizes = [notebook.evaluate("hundred_moves()") for _ in range(10)]
+    print("Kernel process after each 100 moves, MB:", *(f"{size:.0f}" for size in sizes))
+
+
+def main(moves="30"):
+    with open_lab() as lab:
+        with lab.notebook() as notebook:
+            slider_to_paint(notebook, rounds=max(int(moves) // len(SWEEP), 1))
+        with lab.notebook() as notebook:
+            memory(notebook)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
