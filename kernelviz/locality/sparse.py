@@ -127,6 +127,8 @@ def _read_market(path: str) -> Any:
     from scipy.io import mminfo, mmread
 
     text = files.read_text(path, "Matrix Market file", MAX_FILE_BYTES).strip()
+    if "\0" in text:  # scipy's reader would crash the process.
+        raise KernelvizError(f"{path} holds a NUL byte, so it is damaged or not plain text. Save it again.")
     content = f"{text}\n".encode()
     try:
         rows, columns, entries, *_ = mminfo(io.BytesIO(content))

@@ -112,6 +112,7 @@ def test_a_symmetric_matrix_market_file_saved_on_windows(tmp_path):
         (None, "no Matrix Market file"),
         ("", "not a valid Matrix Market"),
         ("3 3 2\n1 1 1.0\n", "not a valid Matrix Market"),
+        ("3 3 2\n1 1 1.\x000\n2 2 1.0\n", "NUL byte"),
         ("3 3 1\n4 1 1.0\n", "not a valid Matrix Market"),
         ("3 3 99999999999\n1 1 1.0\n", "past the limit"),
         ("99999999999 3 1\n1 1 1.0\n", "past the limit"),
