@@ -87,7 +87,7 @@ class Estimate:
         used = ", ".join(f"{used:,} of {most:,} {name}" for name, (used, most) in self.resources.items())
         verdict = "" if self.fits else " It does not fit."
         return (
-            f"{self.device} (modelled): {self.time_us:,.4g} us, {self.gflops:,.4g} GFLOPS, "
+            f"{self.device} (modelled): {self.time_us:,.2f} us, {self.gflops:,.4g} GFLOPS, "
             f"limited by {self.limit}. Uses {used}.{verdict}"
         )
 

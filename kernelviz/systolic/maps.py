@@ -5,19 +5,30 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import pandas as pd
 
-from kernelviz.systolic import nodes
+from kernelviz.systolic import indexing, nodes
 from kernelviz.systolic.dependences import Dependence
 from kernelviz.systolic.spacetime import MAX_CELLS, SpaceTime
 from kernelviz.systolic.spec import Spec
 
-COLUMNS = ["space", "skew", "fold", "shape", "cycles", "utilisation", "ripple", "registers"]
+
+class _Row(NamedTuple):
+    space: tuple[str, ...]
+    skew: tuple[int, ...]
+    fold: str | None
+    shape: tuple[int, ...]
+    cycles: int
+    utilisation: float
+    ports: int
+    ripple: int
+    registers: int
 
 
 def legal_maps(spec: Spec, found: list[Dependence], pes: int, max_skew: int, strict: bool) -> pd.DataFrame:
-    """Fewest cycles first, then the shortest ripple, then the fewest registers."""
+    """Fewest cycles first, then the fewest ports, the shortest ripple and the fewest registers."""
     rows = []
     for space in _spaces(spec, pes):
         # Skew along a loop that carries nothing would only add cycles.
@@ -28,19 +39,36 @@ def legal_maps(spec: Spec, found: list[Dependence], pes: int, max_skew: int, str
                 mapped = dataclasses.replace(spec, space=space, skew=skew, fold=fold, preload=None)
                 spacetime = SpaceTime(mapped, found)
                 if not spacetime.violation(strict):
-                    shape = tuple(spec.extents[loop] for loop in space)
-                    busy = spec.points / (spacetime.cycles * spacetime.cells)
-                    registers = sum(spacetime.registers().values())
-                    rows.append(
-                        (space, skew, fold, shape, spacetime.cycles, busy, spacetime.ripple(), registers)
-                    )
+                    rows.append(_row(mapped, spacetime))
                     break
                 if not any(skew):
                     break
-    rows.sort(key=lambda row: (row[4], row[6], row[7]))
-    table = pd.DataFrame(rows, columns=COLUMNS)
+    rows.sort(key=lambda row: (row.cycles, row.ports, row.ripple, row.registers))
+    table = pd.DataFrame(rows, columns=list(_Row._fields))
     # As objects, so that no fold stays None and a row can be handed to space_time.
-    return table.assign(fold=pd.Series([row[2] for row in rows], dtype=object))
+    return table.assign(fold=pd.Series([row.fold for row in rows], dtype=object))
+
+
+def _row(spec: Spec, spacetime: SpaceTime) -> _Row:
+    return _Row(
+        spec.space,
+        spec.skew,
+        spec.fold,
+        shape=tuple(spec.extents[loop] for loop in spec.space),
+        cycles=spacetime.cycles,
+        utilisation=spec.points / (spacetime.cycles * spacetime.cells),
+        ports=_ports(spec),
+        ripple=spacetime.ripple(),
+        registers=sum(spacetime.registers().values()),
+    )
+
+
+def _ports(spec: Spec) -> int:
+    """How many connections to memory the PEs need for their inputs. Passing values on saves them."""
+    pinned = (
+        indexing.pins(guard, spec.extents) for tensor in spec.inputs for _, guard in spec.accesses(tensor)
+    )
+    return sum(nodes.volume(set(spec.space) - set(pins), spec.extents) for pins in pinned)
 
 
 def _spaces(spec: Spec, pes: int) -> Iterator[tuple[str, ...]]:

@@ -15,21 +15,17 @@ from kernelviz.errors import KernelvizError, choice, whole_number
 from kernelviz.hardware import GPULike
 from kernelviz.systolic import Design, Estimate, devices, nodes, tables
 from kernelviz.systolic.workload import GEMM_DATAFLOWS, SKEWS
+from kernelviz.timeline import Timeline
 from kernelviz.widgets.scene import Gauge, Knob, Progress, Scene, Subject, Values
 
 _WORKLOADS = ("gemm", "conv2d", "capsule", "pairhmm", "gemv", "gbmv")
-_DATAFLOWS = {
-    "os": "output stays",
-    "ws": "weights stay",
-    "is": "input stays",
-    "popa": "POPA, no skew",
-    "skewed": "skewed",
-}
+_DATAFLOWS = {"os": "OS", "ws": "WS", "is": "IS", "popa": "POPA", "skewed": "skewed"}
+_DATAFLOW_HELP = "OS, WS and IS keep the output, the weights or the input in the PEs. POPA has no skew."
 _SIDES = (*range(1, 17), 20, 24, 32, 48, 64, 128, 256)
 _LANES = (1, 2, 4, 8, 16, 32, 64)
 _TILES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256)
 _AUTO, _WHOLE, _AS_WRITTEN = "auto", "all", "as written"
-_PLAYED_CYCLES, _OFFERED_MAPS, _TRACED_BLOCKS = 512, 12, 1
+_PLAYED_CYCLES, _SHOWN_FOLDS, _OFFERED_MAPS, _TRACED_BLOCKS = 512, 6, 12, 1
 _MAX_TRACED_POINTS = 1 << 27
 _CHART_CODE = {
     "PE grid": "result.frame({cycle})",
@@ -156,7 +152,8 @@ class DesignSubject(Subject):
         knobs = [Knob("cycle", "Cycle", played, "player", help="Click the PE timeline to jump further on.")]
         if self.recipe:
             dataflows = GEMM_DATAFLOWS if self.recipe[0] == "gemm" else SKEWS
-            knobs.append(Knob("dataflow", "Dataflow", dataflows, labels=[_DATAFLOWS[x] for x in dataflows]))
+            labels = [_DATAFLOWS[name] for name in dataflows]
+            knobs.append(Knob("dataflow", "Dataflow", dataflows, help=_DATAFLOW_HELP, labels=labels))
             sides = {"rows": "PE rows", "columns": "PE columns"} if "columns" in values else {"rows": "PEs"}
             knobs += [Knob(name, label, _with(_SIDES, values[name])) for name, label in sides.items()]
             knobs.append(Knob("vector", "Vector width", _with(_LANES, values["vector"])))
@@ -219,7 +216,7 @@ class DesignSubject(Subject):
             "Specification": lambda: Listing(repr(design)),
         }
         lower: dict[str, Callable[[], Chart]] = {
-            "PE timeline": design.timeline,
+            "PE timeline": lambda: _opening_folds(design.timeline()),
             "Side by side": lambda: tables.side_by_side(spatial, design.estimate(gpu)),
             "GPU roofline": lambda: design.estimate(gpu).roofline,
             "Stensors": lambda: spatial.stensors,
@@ -298,6 +295,12 @@ class DesignSubject(Subject):
                 ) from error
             design = dataclasses.replace(design, recipe=make(**data["arguments"]).recipe)
         return cls(design, data.get("gpu", "A100"), data.get("fpga", "Arria10"))
+
+
+def _opening_folds(timeline: Timeline) -> Timeline:
+    """The timeline zoomed to its first few folds, where the array's filling and emptying can be seen."""
+    shown = _SHOWN_FOLDS * timeline.brackets[0].end if timeline.brackets else timeline.end
+    return dataclasses.replace(timeline, view=(0, shown)) if 2 * shown < timeline.end else timeline
 
 
 def _warps(design: Design, gpu: hardware.GPU) -> Chart:

@@ -52,6 +52,11 @@ def test_maps_are_ranked_and_the_textbook_gemm_arrays_are_among_them():
     assert (table["ripple"] == 0).all()
 
 
+def test_among_equally_fast_maps_the_one_that_passes_inputs_on_comes_first():
+    best = sy.gemm(64, 64, 64, dataflow="popa").maps().iloc[0]
+    assert (best["space"], best["skew"], best["ports"]) == (("iii", "jjj"), (0, 0), 16)
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_legal_maps_of_random_recurrences_compute_what_the_equations_say(seed):
     design = random_design(seed).vector("b" if seed % 2 else None)
