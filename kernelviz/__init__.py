@@ -18,7 +18,7 @@ _HOMES = {
     "simt": ["cuda_kernel"],
     "widgets": ["explore", "open_view"],
 }
-_PACKAGES = ["grid", "kernels", "pipeline", "locality", "systolic", "views"]
+_PACKAGES = ["grid", "kernels", "model", "pipeline", "simt", "locality", "systolic", "views"]
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 __all__ = [*_HOME_OF, *_PACKAGES]
 

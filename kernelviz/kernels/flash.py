@@ -144,6 +144,8 @@ class Attention(Kernel):
         if self.kv_cache_write:
             moved = 4 * head * self.kv_heads * element
             passes.append(Pass("KV-cache write", moved, gpu.layer_us, gpu.cache_write_efficiency))
+            # The timed layers also lose the time of one copy of Q, as taking it out of a fused QKV would.
+            passes.append(Pass("copy of Q", 2 * head * self.heads * element, 0, gpu.dram_efficiency))
         if self.backward:
             rate = gpu.launch_us, gpu.dram_efficiency
             passes.append(Pass("row sums of O·dO", head * self.heads * (2 * element + 4), *rate))

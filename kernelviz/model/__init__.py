@@ -3,6 +3,7 @@
 from kernelviz.model.calibration import calibrate
 from kernelviz.model.calibration_report import Calibration
 from kernelviz.model.fitting import Fit, fit
+from kernelviz.model.policies import policy_cost, policy_curves, policy_map, policy_sieve
 from kernelviz.model.simulation import Run, simulate
 from kernelviz.model.sweep_frame import Sweep
 from kernelviz.model.sweeping import sweep
@@ -19,6 +20,10 @@ __all__ = [
     "Tuning",
     "calibrate",
     "fit",
+    "policy_cost",
+    "policy_curves",
+    "policy_map",
+    "policy_sieve",
     "read_timings",
     "simulate",
     "sweep",

@@ -29,13 +29,13 @@ CONSTANTS = {
     "write_efficiency": (0.1, 1),
     "cache_write_efficiency": (0.02, 1),
     "l2_bytes_per_clock": (100, 1e5),
-    "sm_bytes_per_clock": (8, 128),
-    "load_latency": (200, 5000),
+    "sm_bytes_per_clock": (8, 80),
+    "load_latency": (200, 1300),
     "fixup_latency": (200, 50_000),
     "vector_efficiency": (0.1, 1),
     "contention": (0.02, 0.5),
 }
-ROUNDS = 5
+ROUNDS, _ROUNDS_A_SLOPE = 4, 2
 MOST_ROWS_OF_A_FAMILY = 300
 # Steps are in logarithms. Cycles are whole numbers, so a slope needs a step that is not tiny.
 _SLOPE_STEP, _LONGEST_STEP = 0.05, 0.5
@@ -117,9 +117,10 @@ def fitted(timings: Sequence[Timing], gpu: GPU, progress: Callable[[float, str],
         best = min(best, (np.abs(times - measured).mean(), logs), key=lambda pair: pair[0])
         if done == ROUNDS:
             break
-        steps = np.diag(np.where(logs + _SLOPE_STEP > high, -_SLOPE_STEP, _SLOPE_STEP))
-        slopes = np.array([(_log_times(kernels, _with(gpu, logs + s)) - times) / s.sum() for s in steps]).T
-        responds |= np.abs(slopes).max(axis=0) > 0.01
+        if done % _ROUNDS_A_SLOPE == 0:
+            steps = np.diag(np.where(logs + _SLOPE_STEP > high, -_SLOPE_STEP, _SLOPE_STEP))
+            slopes = np.array([(_log_times(kernels, _with(gpu, logs + s)) - times) / s.sum() for s in steps]).T
+            responds |= np.abs(slopes).max(axis=0) > 0.01
         change = _step(times - measured, slopes * responds, logs - start, (low - logs, high - logs))
         logs = np.clip(logs + change, low, high)
     values = {
