@@ -32,6 +32,14 @@ class Bound:
     pointer_rows: dict[int, int] = field(default_factory=dict)
     buffers: dict[int, Buffer] = field(default_factory=dict)
 
+    @property
+    def fixed(self) -> dict[int, int]:
+        """The pointers that are neither null nor views of another argument, which can be compiled in."""
+        starts = {offset: layout.start_of(row) for offset, row in self.pointer_rows.items()}
+        return {
+            at: start for at, start in starts.items() if self.buffers[self.pointer_rows[at]].start == start
+        }
+
     def add(self, name: str, array: np.ndarray | None) -> int:
         """Give `array` a row. A view of an earlier argument keeps its distance from it."""
         row = self.first_row + len(self.buffers)

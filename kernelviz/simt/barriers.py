@@ -41,6 +41,7 @@ def lower(program: Program) -> None:
     A block barrier has its predicate, its number and its thread count in the first three.
     """
     known = values.constants(program)
+    read = {name for block in program.blocks for each in block.instructions for name in each.reads}
     for block in program.blocks:
         barrier = block.last
         if barrier is None or not flow.is_barrier(barrier) or barrier.op == "host":
@@ -56,7 +57,7 @@ def lower(program: Program) -> None:
             elif operand != slot:
                 block.body.append(barrier.helper("mov.b32", (slot,), operand))
                 operands[position] = slot
-        results = (RESULT, FLAG)[: len(barrier.outs)]
+        results = (RESULT, FLAG)[: 1 + (not read.isdisjoint(barrier.outs[1:]))] if barrier.outs else ()
         block.targets[0].body[:0] = [
             barrier.helper("mov.b32", (register,), slot)
             for register, slot in zip(barrier.outs, results, strict=False)

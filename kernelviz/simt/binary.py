@@ -79,12 +79,14 @@ class Binary:
         origin = f" (from {compiled_from}, line {place.line})" if compiled_from else ""
         return f"{file.name}, line {line}{origin}: {' '.join(lines[line - 1].split()):.160}"
 
-    def native(self, form: regions.Form, pointer_rows: Mapping[int, int], traced: bool) -> native.Native:
+    def native(
+        self, form: regions.Form, pointer_rows: Mapping[int, int], fixed: Mapping[int, int], traced: bool
+    ) -> native.Native:
         """The machine code, which is compiled when first needed."""
-        key = (form, tuple(pointer_rows.items()), traced)
+        key = (form, tuple(pointer_rows.items()), tuple(fixed), traced)
         with self._lock, self._located():
             if key not in self._compiled:
-                self._compiled[key] = native.compile_program(self.program, form, pointer_rows, traced)
+                self._compiled[key] = native.compile_program(self.program, form, pointer_rows, fixed, traced)
             return self._compiled[key]
 
     @contextmanager

@@ -145,7 +145,7 @@ def to_ptx(request: Request) -> str:
         if each.is_type
         for name in each.names(project.codes[position])
     }
-    everywhere = project.words(" ".join(project.codes))
+    everywhere = project.words(" ".join(file.text for file in request.files))
     opening = prelude(everywhere, declared | project.macros.keys() - words, "std" in words)
     probe = (_HERE / "probe.cuh").read_text().replace("__KV_KERNEL", request.expression)
     dropped: list[tuple[set[str], str]] = []
@@ -203,7 +203,9 @@ def _failure(
     undefined = set(re.findall(r'identifier "(\w+)" is undefined', " ".join(own)))
     messages = [*(text for names, text in dropped if names & undefined), *own]
     hints = [
-        f"{name} is host code. Mark it __device__ (or constexpr) to use it in a kernel."
+        f"{name} is a texture reference, which is not supported. Pass a pointer."
+        if "texture" in project.words(each.head)
+        else f"{name} is host code. Mark it __device__ (or constexpr) to use it in a kernel."
         for position, each in project.items
         if project.is_host(each)
         for name in sorted(each.names(project.codes[position]) & undefined)

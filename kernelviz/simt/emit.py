@@ -187,9 +187,9 @@ class Unit:
         self.functions: list[Code] = []
         self.declarations: dict[str, str] = {}
 
-    def function(self, name: str, result: str, parameters: Sequence[str], traits: str = "") -> Code:
-        """Start a function. One with `traits` is private to the module."""
-        self.functions.append(Code(self, name, result, parameters, traits))
+    def function(self, name: str, result: str, parameters: Sequence[str], private: bool = False) -> Code:
+        """Start a function."""
+        self.functions.append(Code(self, name, result, parameters, private))
         return self.functions[-1]
 
     def __str__(self) -> str:
@@ -200,11 +200,11 @@ class Unit:
 class Code:
     """One function, written from top to bottom."""
 
-    def __init__(self, unit: Unit, name: str, result: str, parameters: Sequence[str], traits: str) -> None:
+    def __init__(self, unit: Unit, name: str, result: str, parameters: Sequence[str], private: bool) -> None:
         self.unit = unit
         self.parameters = [Value(self, text.split()[0], f"%p{n}") for n, text in enumerate(parameters)]
         listed = ", ".join(f"{text} %p{n}" for n, text in enumerate(parameters))
-        self._head = [f"define {'internal' * bool(traits)} {result} @{name}({listed}) nounwind {traits} {{"]
+        self._head = [f"define {'internal' * private} {result} @{name}({listed}) nounwind {{"]
         self._lines: list[str] = []
         self._count = 0
 
@@ -239,12 +239,12 @@ class Code:
             cell.set(initial)
         return cell
 
-    def call(self, function: str | Value, result: str, *arguments: Value) -> Value:
+    def call(self, function: str | Value, result: str, *arguments: Value, how: str = "") -> Value:
         if isinstance(function, str) and function.startswith("llvm."):
             types = ", ".join(argument.type for argument in arguments)
             self.unit.declarations[function] = f"declare {result} @{function}({types})"
         callee = function.name if isinstance(function, Value) else f"@{function}"
-        text = f"call {result} {callee}({', '.join(map(str, arguments))})"
+        text = f"call {result} {callee}({', '.join(map(str, arguments))}) {how}"
         if result != "void":
             return self.value(result, text)
         self.line(text)

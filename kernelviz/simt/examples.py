@@ -1,4 +1,4 @@
-"""The bundled kernels. `python -m kernelviz.simt.examples` rewrites their PTX, for machines with no NVRTC."""
+"""The bundled kernels, and their PTX for machines with no NVRTC."""
 
 from __future__ import annotations
 
@@ -35,13 +35,10 @@ def requests() -> Iterator[compiler.Request]:
                 yield Recipe(found, name, template).request
 
 
-def _rewrite() -> None:
+def rewrite() -> None:
+    """Compile the examples again, after one has changed."""
     texts = {request.shipped_path: compiler.to_ptx(request) for request in requests()}
     for stale in set((_FOLDER / "ptx").glob("*.ptx")) - texts.keys():
         stale.unlink()
     for path, text in texts.items():
         files.write_atomically(path, re.sub(r'(\.file\s+\d+ ")(?!/kernelviz/\d)[^"]*/', r"\1", text))
-
-
-if __name__ == "__main__":
-    _rewrite()

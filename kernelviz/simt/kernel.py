@@ -195,7 +195,7 @@ class CudaKernel:
         bound = arguments.bind(binary, self.name, args)
         return Launch(
             binary,
-            binary.native(form, bound.pointer_rows, traced),
+            binary.native(form, bound.pointer_rows, bound.fixed, traced),
             bound,
             grid,
             block,

@@ -20,6 +20,7 @@ from kernelviz.simt.values import MEMORY_OPS
 _FENCES = ("membar", "fence")
 _IGNORED = ("nanosleep", "prefetch", "prefetchu", "pmevent")
 _ADDRESS_OPS = ("cvta", "isspacep")
+FAULTED = 1 << 16  # No stops can have a bit in common that none of them has.
 ADDRESSES_BYTES = 8 * layout.WARP
 
 
@@ -47,21 +48,28 @@ class Build:
 
     plan: Plan
     origins: Mapping[str, int]
+    pointers: Mapping[int, int]  # The addresses among the parameters that are known, by their offset.
     traced: bool
     unit: Unit = field(default_factory=Unit)
     sites: list[Group] = field(default_factory=list)
+
+
+def is_small(plan: Plan, region: Region) -> bool:
+    """Whether it is a little arithmetic, as between two shuffles, that is worth inlining for a whole warp."""
+    body = [instruction for block in region.blocks for instruction in block.body]
+    is_pure = not any(instruction.op in (*MEMORY_OPS, *_FENCES) for instruction in body)
+    is_short = sum(map(plan.program.is_work, body)) < 12
+    return plan.form == "hierarchical" and not plan.is_block_wide(region) and is_pure and is_short
 
 
 class _Writer:
     def __init__(self, build: Build, region: Region, name: str, records: bool) -> None:
         self.build, self.plan, self.program = build, build.plan, build.plan.program
         self.region, self.records = region, records
-        every = [instruction for block in region.blocks for instruction in block.body]
         self.touches_memory = any(memory.accesses(self.program, block) for block in region.blocks)
         self.loops = [edge for edge in self.plan.sliced if edge[0] in region.blocks]
-        small = len(every) < 12 and not self.touches_memory and self.plan.form != "lockstep"
-        parameters = ["ptr noalias dereferenceable(65536)", "i64", "i32", "i16"]
-        self.code = build.unit.function(name, "i1", parameters, "alwaysinline" if small else "noinline")
+        parameters = [f"ptr noalias dereferenceable({self.plan.frame_bytes})", "i64", "i32", "i16"]
+        self.code = build.unit.function(name, "i32", parameters, private=True)
         self.frame, self.first, self.mask, self.entry_point = self.code.parameters
         self.thread = self.first
         self.cells: dict[str, Cell] = {}
@@ -76,7 +84,7 @@ class _Writer:
         wanted = {name for block in self.region.blocks for each in block.instructions for name in each.reads}
         self.skipped = {*plan.uniform, *plan.indices}
         self._recompute(plan.uniform, wanted)
-        spent = code.cell("i64", 0)
+        spent, common, seen = code.cell("i64", 0), code.cell("i16", -1), code.cell("i16", 0)
         with self._threads():
             self._recompute(plan.indices, wanted)
             self.slice.set(allowed := self.frame.word("slice"))
@@ -87,18 +95,22 @@ class _Writer:
             code.start(self.next_thread)
             if self.records:
                 self.frame.field("at").at(self.thread, 2).store(self.stop.get())
+            if self.records and not plan.is_block_wide(self.region):
+                common.set(common.get() & self.stop.get())
+                seen.set(seen.get() | self.stop.get())
             if self.loops:
                 spent.set(spent.get() + (allowed - self.slice.get()))
         if self.loops:
             self.frame.field("fuel").increase(-spent.get())
-        code.line("ret i1 true")
+        code.line(f"ret {common.get().to('i32') << 16 | seen.get().to('i32')}")
 
     @contextmanager
     def _threads(self) -> Iterator[None]:
         """The loop over threads. A region of pure arithmetic gets a counted one, which LLVM vectorises."""
         code = self.code
-        if self.plan.form == "flat":
-            with code.each(self.frame.word("threads")) as self.thread:
+        if self.plan.is_block_wide(self.region):
+            with code.each(self.frame.word("threads") - self.first) as index:
+                self.thread = self.first + index
                 at = self.frame.field("at").at(self.thread, 2).load("i16")
                 with code.when(at.test("eq", self.entry_point)):
                     yield
@@ -210,7 +222,7 @@ class _Writer:
         self.frame.field("fault_site").store(self.site.get())
         self.frame.field("fault_address").store(self.address.get())
         self.frame.field("fault_thread").store(self.thread)
-        self.code.line("ret i1 false")
+        self.code.line(f"ret i32 {FAULTED}")
 
     def _fetch(self, operand: Operand, ptx_type: str) -> Value:
         type_, width = llvm_type(ptx_type), BITS[ptx_type]
@@ -272,10 +284,15 @@ class _Writer:
         self, op: Operation, groups: Mapping[Instruction, Group], pointers: dict[Group, Value]
     ) -> Sequence[Value]:
         instruction = op.instruction
-        view = memory.Memory(self.program, self.build.origins, self.frame, self.thread, self._require)
+        build = self.build
+        view = memory.Memory(
+            self.program, build.origins, build.pointers, self.frame, self.thread, self._require
+        )
         if (offset := self.program.parameter_read(instruction)) is not None:
             if not 0 <= offset <= self.program.parameter_bytes - memory.size_of(instruction):
                 raise Refusal(instruction.place, "This reads outside the kernel's parameters.")
+            if offset in build.pointers and op.type in ("u64", "b64") and len(instruction.outs) == 1:
+                return [self.code.constant("i64", build.pointers[offset])]
             return view.access(op, self.frame.field("parameters").at(offset))
         group = groups[instruction]
         if group not in pointers:
@@ -290,8 +307,9 @@ class _Writer:
 
 
 def write_region(build: Build, region: Region, name: str, records: bool) -> None:
-    """Add the function `name(frame, first thread, lane mask, point)`, which gives false after a fault.
+    """Add the function `name(frame, first thread, lane mask, point)`.
 
-    With `records`, each thread records where it stopped; otherwise the caller knows and does so.
+    With `records`, each thread records where it stopped; otherwise the caller knows and does so. The
+    function gives `FAULTED`, or the bits that all of a warp's stops have, above the bits that any has.
     """
     _Writer(build, region, name, records).write()

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import networkx as nx
 
 from kernelviz.errors import KernelvizError
-from kernelviz.simt import flow, layout, ptx
+from kernelviz.simt import flow, gridsync, layout, ptx
 from kernelviz.simt.flow import Block
 from kernelviz.simt.instructions import CARRY, Address, Instruction, Operand, Place, Refusal, names, read_body
 from kernelviz.simt.layout import aligned
@@ -113,6 +113,7 @@ class _Linker:
     def _load(self, function: ptx.Function) -> None:
         tag, program = str(len(self.units)), self.program
         body = read_body(function, tag, self.is_users)
+        gridsync.hold_after_reads(body, tag)
         places, frame_bytes, pointers = {}, 0, []
         for name, variable in body.variables.items():
             if variable.space in ("local", "param"):

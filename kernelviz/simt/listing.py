@@ -34,6 +34,8 @@ def regions_listing(binary: Binary, title: str, notes: Mapping[int, str] | None 
         is_vague = instruction.place.merged and binary.from_source and not flow.is_barrier(instruction)
         if is_visible and binary.program.is_work(instruction) and not is_vague:
             regions.setdefault(line, (block_region, warp_region))
+        if not instruction.counted:
+            continue
         kind = ""
         if is_block_barrier(instruction):
             kind, block_region, warp_region = "block barrier", block_region + 1, 1

@@ -102,6 +102,7 @@ class Memory:
 
     program: Program
     origins: Mapping[str, int]
+    pointers: Mapping[int, int]
     frame: Value
     thread: Value
     require: Callable[[Value, Group, Value], None]
@@ -117,6 +118,8 @@ class Memory:
         limit = entry.word("writable" if is_write(first) else "readable", "i64", layout.ROW)
         if row is not None and row > layout.DYNAMIC_SHARED and self.program.is_shared(row):
             start, limit = address.like(layout.start_of(row)), limit.like(self.program.variables[row].size)
+        elif row is not None and layout.start_of(row) in self.pointers.values():
+            start = address.like(layout.start_of(row))
         offset, shift = (address - start).to("i64"), size.bit_length() - 1
         # Rotating moves any misaligned low bits to the top, so that one comparison checks both.
         inside = offset.apply("fshr", offset, shift).test(

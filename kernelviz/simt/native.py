@@ -74,9 +74,13 @@ def helper_address(symbol: str) -> int:
         return int(_helper(symbol)[symbol])
 
 
-def compile_program(program: Program, form: Form, pointer_rows: Mapping[int, int], traced: bool) -> Native:
-    """Collapse `program` into `form` and compile it."""
-    build = Build(Plan(program, form), values.origins(program, pointer_rows), traced)
+def compile_program(
+    program: Program, form: Form, pointer_rows: Mapping[int, int], fixed: Mapping[int, int], traced: bool
+) -> Native:
+    """Collapse `program` into `form` and compile it. Both mappings go from a pointer parameter's offset: to
+    its row, and to its address if that is the row's own.
+    """
+    build = Build(Plan(program, form), values.origins(program, pointer_rows), fixed, traced)
     frame_bytes = scheduler.write_kernel(build)
     library = _library(build.unit, "run")
     run = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(library["run"])

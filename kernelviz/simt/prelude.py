@@ -15,8 +15,8 @@ _TYPES = {"uint": "unsigned", "ushort": "unsigned short", "ulong": "unsigned lon
         "int8": "char",
         "int16": "short",
         "int32": "int",
-        "int64": "long long" if sys.platform == "win32" else "long",
-        "intptr": "long long" if sys.platform == "win32" else "long",
+        "int64": "long long",
+        "intptr": "long long",
     }.items()
 }
 _LIMITS = {
@@ -47,6 +47,7 @@ _MACROS = {
     "M_LOG10E": repr(math.log10(math.e)),
     "SIZE_MAX": _LIMITS["UINT64_MAX"],
     "CHAR_BIT": "8",
+    **dict.fromkeys(["WIN32", "WIN64"] if sys.platform == "win32" else ["__linux", "__linux__"], "1"),
     "INFINITY": "__int_as_float(0x7f800000)",
     "HUGE_VALF": "__int_as_float(0x7f800000)",
     "NAN": "__int_as_float(0x7fffffff)",

@@ -93,6 +93,7 @@ class Plan:
         }
         # Warp-synchronous code counts on lanes passing each volatile access together.
         volatile = {block for block in program.blocks if block.body and flow.is_volatile(block.body[0])}
+        self._is_synchronous = bool(volatile)
         self.cuts = set(program.blocks) if form == "lockstep" else volatile | self.polling
         self.cuts |= self.barrier_before.keys()
         self.sliced = self._loops_within_regions()
@@ -108,6 +109,16 @@ class Plan:
                 lambda block: block.targets,
             )
         )
+
+    def is_block_wide(self, region: Region) -> bool:
+        """Whether one loop can take all of a block's threads through it, since no warp has to start it alone."""
+        if self.form != "hierarchical":
+            return self.form == "flat"
+        return all(
+            is_block_barrier(self.barrier_before.get(entry))
+            or (entry not in self.cuts and (entry is self.program.entry or not self._is_synchronous))
+            for entry in region.entries
+        ) and self.polling.isdisjoint(region.entries)
 
     def inner_targets(self, block: Block) -> list[Block]:
         """Where a thread can go from `block` without leaving its region."""

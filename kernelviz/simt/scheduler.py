@@ -8,15 +8,14 @@ from __future__ import annotations
 
 from kernelviz.simt import barriers, flow, layout, memory, recorder, warps
 from kernelviz.simt.emit import Value, vector
-from kernelviz.simt.flow import Block
 from kernelviz.simt.instructions import Instruction
-from kernelviz.simt.lanes import ADDRESSES_BYTES, Build, write_region
+from kernelviz.simt.lanes import ADDRESSES_BYTES, FAULTED, Build, is_small, write_region
 from kernelviz.simt.layout import WARP, Status
 from kernelviz.simt.regions import Region, is_block_barrier, point
 
 # Instructions that a thread runs in a loop before the next thread's turn. Neighbours read neighbouring
 # addresses, so short turns keep a grid-stride loop in the CPU's cache.
-SLICE = 96
+SLICE = 64
 _PATIENCE = 64  # Trips of a polling loop before other lanes, and other blocks, get to run.
 _STEP_COST = 64  # Fuel for choosing what to run next.
 _POINTS = vector("i16")
@@ -33,7 +32,7 @@ class _Writer:
         self.names = {region: f"region{index}" for index, region in enumerate(self.plan.regions)}
         self.stops = {region: self.plan.stops(region) for region in self.plan.regions}
         for region, name in self.names.items():
-            write_region(build, region, name, self.plan.form == "flat" or len(self.stops[region]) != 1)
+            write_region(build, region, name, self.plan.is_block_wide(region) or len(self.stops[region]) != 1)
 
     def write(self) -> None:
         code, frame = self.code, self.frame
@@ -129,8 +128,8 @@ class _Writer:
         code, total = self.code, self.code.cell("i32", 0)
         with code.each(self.padded, WARP) as first:
             here = self._at(first).load(_POINTS).test("eq", waiting.splat()).mask()
-            self._post_constants(barrier, first, here)
             votes = warps.slot(self.frame, barriers.VALUE, first).load(vector("i32")).test("ne", 0).mask()
+            votes = votes.like(-bool(barrier.ins[0])) if isinstance(barrier.ins[0], int) else votes
             total.set(total.get() + (votes & here).apply("ctpop"))
         result = total.get()
         if "popc" not in barrier.mods:
@@ -138,19 +137,12 @@ class _Writer:
         with code.each(self.padded, WARP) as first:
             warps.slot(self.frame, barriers.RESULT, first).store(result.to("i32").splat())
 
-    def _post_constants(self, barrier: Instruction, first: Value, mask: Value) -> None:
-        for name, operand in zip(layout.SLOTS, barrier.ins, strict=False):
-            if isinstance(operand, int):
-                warps.slot(self.frame, name, first).store_lanes(
-                    mask, self.code.constant(vector("i32"), operand)
-                )
-
-    def _call(self, region: Region, first: Value, mask: Value, entry: Value, threads: Value) -> None:
+    def _call(self, region: Region, *arguments: Value, threads: Value, how: str = "noinline") -> Value:
         size = sum(len(block.instructions) for block in region.blocks) // len(region.entries)
         self.frame.field("fuel").increase(-(threads.to("i64") * size + _STEP_COST))
-        self.code.jump_if(
-            ~self.code.call(self.names[region], "i1", self.frame, first, mask, entry), self.fault
-        )
+        stops = self.code.call(self.names[region], "i32", self.frame, *arguments, how=how)
+        self.code.jump_if(stops.test("eq", FAULTED), self.fault)
+        return stops
 
     def _run_flat(self, lowest: Value, count: Value) -> None:
         code = self.code
@@ -161,7 +153,7 @@ class _Writer:
         )
         for region, label in labels.items():
             code.start(label)
-            self._call(region, count.like(0), code.constant("i32", 0), lowest, count)
+            self._call(region, count.like(0), code.constant("i32", 0), lowest, threads=count)
             code.jump(self.survey)
 
     def _run_warp(self, first: Value) -> None:
@@ -169,7 +161,7 @@ class _Writer:
         code, plan = self.code, self.plan
         self.floor, self.previous = code.cell("i16", 0), code.cell("i16", -1)
         self.point, self.mask = code.cell("i16"), code.cell("i32")
-        self.choose, next_warp = code.label(), code.label()
+        self.choose, self.dispatch, self.next_warp = code.label(), code.label(), code.label()
         waits = {point(b) - 1: each for b, each in plan.barrier_before.items() if flow.is_warp_barrier(each)}
         self.labels = {waiting: code.label() for waiting in waits}
         for region in plan.regions:
@@ -178,19 +170,19 @@ class _Writer:
         at = self._at(first).load(_POINTS)
         lowest = at.test("uge", self.floor.get().splat()).pick(at, layout.DONE)
         lowest = lowest.apply("vector.reduce.umin", result="i16")
-        code.jump_if(
-            lowest.test("uge", layout.AT_BARRIER) | lowest.test("sle", self.previous.get()), next_warp
-        )
+        code.jump_if(lowest.test("uge", layout.AT_BARRIER), self.next_warp)
         self.point.set(lowest)
         self.mask.set(at.test("eq", lowest.splat()).mask())
-        code.switch(lowest, self.labels, next_warp)
+        code.enter(self.dispatch)
+        code.jump_if(self.point.get().test("sle", self.previous.get()), self.next_warp)
+        code.switch(self.point.get(), self.labels, self.next_warp)
         for waiting, barrier in waits.items():
             code.start(self.labels[waiting])
             self._warp_barrier(barrier, waiting, first)
         for region in plan.regions:
             code.start(self.labels[point(region.entries[0])])
             self._warp_region(region, first)
-        code.start(next_warp)
+        code.start(self.next_warp)
 
     def _go_on(self, whole_warp: Value, following: int) -> None:
         """A warp that is all at one point goes straight there."""
@@ -215,9 +207,9 @@ class _Writer:
                 self._at(first).store(code.constant(_POINTS, waiting + 1))
                 self.point.set(waiting + 1)
                 code.jump_if(code.constant("i1", 1), self.labels[waiting + 1])
-        self._post_constants(barrier, first, mask)
+        operands = [code.constant("i64", each if isinstance(each, int) else -1) for each in barrier.ins]
         index = code.constant("i32", barriers.WARP_KINDS.index(kind))
-        going = code.call(self.frame.word("meet", "ptr"), "i32", self.frame, first, mask, index)
+        going = code.call(self.frame.word("meet", "ptr"), "i32", self.frame, first, mask, index, *operands)
         self.frame.field("fuel").increase(-4 * _STEP_COST)
         self.progress.set(self.progress.get() | going.test("ne", 0))
         with code.when((mask & ~going).test("ne", 0)):
@@ -235,20 +227,37 @@ class _Writer:
                 with code.when(trips.test("eq", 0)):
                     self.polling.set(1)
                     self._step_over()
-        self._call(region, first, mask, entry, mask.apply("ctpop"))
+        if self.plan.is_block_wide(region):
+            self._call(region, first, mask, entry, threads=self._count(entry))
+            # Later warps have had their turn in a loop too, so start a new round, unless one may be awaited.
+            repeats = not self.stops[region].isdisjoint(map(point, region.entries))
+            code.jump(self.survey if repeats and not self.plan.polling else self.choose)
+            return
+        if is_small(self.plan, region):
+            with code.when(mask.test("eq", -1)):
+                self._run_lanes(region, first, mask.like(-1), "alwaysinline")
+                code.start(code.label())
+        self._run_lanes(region, first, mask, "noinline")
+
+    def _run_lanes(self, region: Region, first: Value, mask: Value, how: str) -> None:
+        """Where a whole warp stops together, go on without reading its points back, which would stall the CPU."""
+        code, entry, whole_warp = self.code, self.point.get(), mask.test("eq", -1)
+        stops = self._call(region, first, mask, entry, threads=mask.apply("ctpop"), how=how)
         if self.build.traced:
-            self._record(region.blocks[0], first, mask)
+            addresses = self.frame.at(self.plan.frame_bytes)
+            recorder.record(self.frame, first, mask, region.blocks[0].index, addresses)
         if len(self.stops[region]) == 1:
             (stop,) = self.stops[region]
             self._at(first).store_lanes(mask, code.constant(_POINTS, stop))
             if stop in self.labels and stop > point(region.entries[-1]):
-                self._go_on(mask.test("eq", -1), stop)
-                return
-        code.jump(self.choose)
-
-    def _record(self, block: Block, first: Value, mask: Value) -> None:
-        addresses = self.frame.at(self.plan.frame_bytes)
-        recorder.record(self.frame, first, mask, block.index, addresses)
+                self._go_on(whole_warp, stop)
+            else:
+                code.branch(whole_warp, self.next_warp, self.choose)
+            return
+        common, seen = (stops >> 16).to("i16"), stops.to("i16")
+        code.jump_if(whole_warp & common.test("uge", layout.AT_BARRIER), self.next_warp)
+        self.point.set(common)
+        code.branch(whole_warp & common.test("eq", seen), self.dispatch, self.choose)
 
 
 def write_kernel(build: Build) -> int:

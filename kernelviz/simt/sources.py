@@ -18,6 +18,7 @@ from kernelviz.simt.declarations import DIRECTIVE, IDENTIFIER, Declaration
 LIMIT_BYTES = 16 * files.MIB
 _MOST_FILES = 256
 _DEVICE = {"__global__", "__device__", "__constant__", "__shared__", "__managed__"}
+_REAL_CONSTANT = re.compile(r"(?:static\s+)?(const)\s+(?:float|double)\s+\w+\s*=")
 _INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)')
 
 
@@ -157,4 +158,8 @@ class Project:
             for directive in DIRECTIVE.finditer(bare, start, end):
                 if directive[1] != "include":
                     text[directive.start() : directive.end()] = directive[0]
+        for file, each in self.items:
+            constant = _REAL_CONSTANT.match(self.codes[position], each.start) if file == position else None
+            if constant and text[constant.start(1)] != " ":
+                text[constant.end(1) - 1] = "texpr"  # NVRTC cannot compute one const float from another.
         return "".join(text)

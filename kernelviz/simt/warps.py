@@ -47,13 +47,17 @@ def shuffle_whole_warp(frame: Value, first: Value, mode: str, operand: int, clam
 
 
 def write_meeting(unit: Unit) -> None:
-    """Add `meet(frame, first thread, mask, kind)`, which gives the mask of the lanes that it let go on.
+    """Add `meet(frame, first thread, mask, kind, *operands)`, which gives the mask of the lanes that may go on.
 
     The lanes in `mask` wait at one instruction. Lanes at another instruction of the same kind and with the
-    same member mask meet them too, as they do since Volta. Lanes that have ended are not waited for.
+    same member mask meet them too, as they do since Volta. Lanes that have ended are not waited for. An
+    operand is a constant, or -1 if it is in its slot.
     """
-    code = unit.function("meet", "i32", ["ptr noalias", "i64", "i32", "i32"])
-    frame, first, mask, kind = code.parameters
+    code = unit.function("meet", "i32", ["ptr noalias", "i64", "i32", "i32", *["i64"] * 4])
+    frame, first, mask, kind, *operands = code.parameters
+    for name, operand in zip(layout.SLOTS, operands, strict=False):
+        with code.when(operand.test("sge", 0)):
+            slot(frame, name, first).store_lanes(mask, operand.to("i32").splat())
     at, posted = frame.field("at").at(first, 2), slot(frame, "posted", first)
     alive = at.load(vector("i16")).test("ult", layout.LEFT_LATE).mask()
     members = slot(frame, MEMBERS, first).load(_WORDS)
