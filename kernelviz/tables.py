@@ -1,4 +1,4 @@
-"""Reading a CSV as people and spreadsheets save it: any separator, a title above, comments, other spellings."""
+"""Reading a CSV as people and spreadsheets save it: any separator, a title, comments, other spellings."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class Sheet:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Row:
-    """One row. Each getter takes a column's name and then its other names, and gives None or "" for a blank."""
+    """One row. Each getter takes a column's name and other names, and gives None or "" for a blank."""
 
     sheet: Sheet
     line: int
@@ -111,7 +111,7 @@ class Row:
         return int(number)
 
     def number(self, *names: str) -> float | None:
-        """A real number. Whether 4,532 has a decimal comma is told by the rest of its column, never guessed."""
+        """A real number. The rest of its column tells whether 4,532 has a decimal comma."""
         cell = self.text(*names)
         if not cell:
             return None
@@ -139,7 +139,7 @@ def read_sheet(
     needs: str,
     limit_bytes: int = LIMIT_BYTES,
 ) -> Sheet:
-    """The table under the first row whose `simplified` cells pass `is_header`. `needs` names those columns."""
+    """The table under the first row whose `simplified` cells pass `is_header`. `needs` words that."""
     text = read_text(path, what, limit_bytes)
     failure = None
     for separator in ",;\t|":
@@ -163,7 +163,7 @@ def read_sheet(
 
 
 def _add(sheet: Sheet, cells: list[str], line: int) -> None:
-    """Keep a row, unless it is blank, a comment, a profiler's log line, or the header of a joined file."""
+    """Keep a row, unless it is blank, a comment, a profiler's log line, or a joined file's header."""
     first, width = next((cell.strip() for cell in cells if cell.strip()), ""), len(sheet.header)
     is_comment = first.startswith("#") and len(cells) < width
     if not first or is_comment or re.match(r"==[A-Z]+==", first):

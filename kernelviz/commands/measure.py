@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
 
     space = cases.Space(args.tiles, args.stages, args.warps, args.orders, args.configs)
     problems = _problems(args) or cases.usual_problems(args.dtype)
-    plan = {problem: cases.configurations(problem, space) for problem in problems}
+    plan = cases.plan(problems, space)
     if args.list:
         print(*(kernel for kernels in plan.values() for kernel in kernels), sep="\n")
         return 0

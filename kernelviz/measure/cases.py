@@ -8,7 +8,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernelviz.errors import KernelvizError, choice, whole_number
+from kernelviz.errors import KernelvizError, choice, simplified, whole_number
 from kernelviz.kernels import attention, gemm
 from kernelviz.kernels.base import LONGEST_FIRST
 from kernelviz.kernels.matmul import Gemm
@@ -42,7 +42,7 @@ _ATTENTIONS = [
 
 @dataclass(frozen=True)
 class Space:
-    """The values to try for each knob; empty means the usual ones. `sample` is the most to try on a problem."""
+    """The values to try for each knob; empty means the usual ones. A problem gets at most `sample`."""
 
     tiles: Sequence[tuple[int, ...]] = ()
     stages: Sequence[int] = ()
@@ -55,8 +55,8 @@ class Space:
         for tile in self.tiles:
             if len(tile) not in (2, 3) or any(side not in (*_SIDES, 512) for side in tile):
                 raise KernelvizError(
-                    f"The tile {'x'.join(map(str, tile))} cannot be compiled. Give three sides for GEMM or two "
-                    "for attention, each a power of two from 16 to 512."
+                    f"The tile {'x'.join(map(str, tile))} cannot be compiled. Give three sides for GEMM "
+                    "or two for attention, each a power of two from 16 to 512."
                 )
         for warps in self.warps:
             if warps not in (1, 2, 4, 8, 16, 32):
@@ -72,8 +72,23 @@ def usual_problems(dtype: str) -> list[Measurable]:
     return [*(gemm(*size, dtype=dtype) for size in _GEMMS), *layers]
 
 
+def plan(problems: Sequence[Measurable], space: Space) -> dict[Measurable, list[Measurable]]:
+    """Each problem's configurations. A tile or an order that suits no problem is refused, not ignored."""
+    planned = {problem: configurations(problem, space) for problem in problems}
+    sides = {2 + isinstance(problem, Gemm) for problem in problems}
+    orders = {simplified(order) for problem in problems for order in _orders(problem, space)}
+    unused = ["x".join(map(str, tile)) for tile in space.tiles if len(tile) not in sides]
+    unused += [order for order in space.orders if simplified(order) not in orders]
+    if unused:
+        raise KernelvizError(
+            f"{unused[0]} suits none of the problems. GEMM takes MxNxK tiles and {', '.join(GEMM_ORDERS)}; "
+            "attention takes MxN tiles and column, or longest_first if it is causal."
+        )
+    return planned
+
+
 def configurations(problem: Measurable, space: Space) -> list[Measurable]:
-    """A fixed random sample of the space. A larger sample starts with a smaller one, so a file can be added to."""
+    """A fixed random sample of the space. A larger one starts with a smaller, so files can be added to."""
     _check(problem)
     is_gemm = isinstance(problem, Gemm)
     tiles = [tile for tile in space.tiles if len(tile) == 2 + is_gemm]
@@ -117,7 +132,7 @@ def _check(problem: Measurable) -> None:
     choice("dtype to measure", problem.dtype, DTYPES)
     if max(map(math.prod, shapes(problem))) > MOST_ELEMENTS:
         raise KernelvizError(
-            f"{problem.title} has an operand past the limit of {MOST_ELEMENTS:,} elements. Use a smaller size."
+            f"{problem.title} has an operand past the limit of {MOST_ELEMENTS:,} elements. Make it smaller."
         )
     if not isinstance(problem, Gemm) and problem.head_dim not in _SIDES:
         raise KernelvizError(f"head_dim is {problem.head_dim}. Our kernel takes 16, 32, 64, 128 or 256.")

@@ -101,7 +101,7 @@ class Device:
             for _ in range(count):
                 start()
             graph = self._owned(stack, "cuGraphDestroy", "cuStreamEndCapture", self._stream)
-            replayable = self._owned(stack, "cuGraphExecDestroy", "cuGraphInstantiateWithFlags", graph, 0)
+            replayable = self._owned(stack, "cuGraphExecDestroy", "cuGraphInstantiate", graph, 0)
 
             def replay() -> None:
                 self._call("cuGraphLaunch", replayable, self._stream)
@@ -126,7 +126,7 @@ class Device:
         most = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         if binary.shared_bytes > most:
             raise CannotRun(f"needs {binary.shared_bytes} bytes of shared memory, of {most}")
-        # A slot of eight little-endian bytes serves a pointer and a 32-bit size alike. Scratch pointers are null.
+        # Eight little-endian bytes serve a pointer and a 32-bit size alike. Scratch pointers are null.
         given = [*self._buffers, *launch.sizes.values()]
         slots = np.array(given + [0] * (binary.parameters - len(given)), np.uint64)
         addresses = slots.ctypes.data + slots.itemsize * np.arange(len(slots), dtype=np.uint64)

@@ -38,7 +38,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Binary:
-    """A compiled launch. `parameters` counts the scratch pointers that Triton adds after the program's own."""
+    """A compiled launch. `parameters` counts the scratch pointers that Triton adds at the end."""
 
     name: str
     cubin: bytes
@@ -75,7 +75,7 @@ def launch_of(kernel: Measurable) -> Launch:
 
 
 def compiled(launch: Launch, capability: int) -> Binary:
-    """Machine code for a compute capability such as 90. It needs no GPU. Raises `CannotRun` if Triton fails."""
+    """Machine code for a compute capability such as 90, made with no GPU. Raises `CannotRun` on failure."""
     triton = require_triton()
     names = launch.program.arg_names
     types = {**dict.fromkeys(launch.sizes, "i32"), **dict.fromkeys(launch.constants, "constexpr")}
@@ -85,10 +85,11 @@ def compiled(launch: Launch, capability: int) -> Binary:
     aligned = {(at,): _ALIGNED for at, name in enumerate(names) if name not in types or name in strides}
     source = triton.compiler.ASTSource(launch.program, signature, dict(launch.constants), aligned)
     target = triton.backends.compiler.GPUTarget("cuda", capability, 32)
+    options = {"num_stages": launch.stages, "num_warps": launch.warps, "enable_fp_fusion": True}
     try:
         # Triton prints the whole PTX when ptxas fails.
         with contextlib.redirect_stdout(io.StringIO()):
-            result = triton.compile(source, target, {"num_stages": launch.stages, "num_warps": launch.warps})
+            result = triton.compile(source, target, options)
     except Exception as error:
         last_line = (str(error).strip().splitlines() or [type(error).__name__])[-1]
         raise CannotRun(f"does not compile: {last_line:.200}") from error

@@ -40,7 +40,7 @@ def calibrate(
     Parameters
     ----------
     timings
-        The path of our CSV, a CUTLASS profiler CSV or an Nsight Compute CSV; or a list of paths or of Timings.
+        The path of our CSV, CUTLASS's profiler's or Nsight Compute's; or a list of paths or of Timings.
     gpu
         The GPU to start from. Left out, it is the one that the timings name.
     path
@@ -103,7 +103,7 @@ def _sources(timings: object) -> list[PathLike | Timing]:
         return [timings]
     if not isinstance(timings, Iterable) or hasattr(timings, "columns"):
         raise KernelvizError(
-            f"timings must be a CSV's path, or a list of paths or of Timings, not a {type(timings).__name__}. "
+            f"timings must be a CSV's path, or a list of paths or Timings, not a {type(timings).__name__}. "
             "Write a DataFrame with to_csv first."
         )
     sources = list(timings)
@@ -123,7 +123,7 @@ def _writable(path: PathLike) -> Path:
 
 
 def _shipped_name(device: str) -> str:
-    """Our name for what a driver calls a GPU, or "" if none ships. A cell of a CSV is never taken as a path."""
+    """Our name for what a driver calls a GPU, or "" if none ships. A cell is never taken as a path."""
     with contextlib.suppress(KernelvizError):
         return "" if device.lower().endswith(".toml") else hardware.gpu(device).name
     return ""
@@ -138,7 +138,7 @@ def _gpu_and_device(rows: Sequence[Timing], gpu: GPULike | None, device: str | N
     if gpu is None:
         if len(named) != 1 or not _shipped_name(named[0]):
             raise KernelvizError(
-                f"The timings are from {listed or 'a GPU that they do not name'}. Say which GPU to start from: "
+                f"The timings are from {listed or 'an unnamed GPU'}. Say which GPU to start from: "
                 f"one of {', '.join(hardware.gpu_names())}, or the path of a GPU file."
             )
         return hardware.gpu(named[0]), named[0]
@@ -152,13 +152,14 @@ def _gpu_and_device(rows: Sequence[Timing], gpu: GPULike | None, device: str | N
     if len(named) == 1 and not (_shipped_name(named[0]) and _shipped_name(start.name)):
         _warn(
             f"The timings are from {listed}, and the fit starts from {start.name}: {start.sms} SMs at "
-            f"{start.clock_ghz:g} GHz and {start.dram_tb_s:g} TB/s. Those are not fitted; override any that differ.",
+            f"{start.clock_ghz:g} GHz and {start.dram_tb_s:g} TB/s. "
+            "Those figures are not fitted, so override any that differ.",
             depth=2,
         )
         return start, named[0]
     raise KernelvizError(
         f"The timings are from {listed}, so it is not clear which are for {start.name}. "
-        f"Start from the GPU that was measured, or say whose rows to use: device={(matches or named)[0]!r:.60}."
+        f"Start from the measured GPU, or say whose rows to use: device={(matches or named)[0]!r:.60}."
     )
 
 

@@ -26,8 +26,8 @@ def judged(timings: Sequence[Timing], before: GPU, after: GPU) -> pd.DataFrame:
     fitting, judging = constants.split(timings)
     frames = []
     for family in dict.fromkeys(timing.kernel.FAMILY for timing in timings):
-        unseen = [timing for timing in judging if timing.kernel.FAMILY == family]
-        rows = unseen or [timing for timing in fitting if timing.kernel.FAMILY == family]
+        unseen = [timing for timing in judging if family == timing.kernel.FAMILY]
+        rows = unseen or [timing for timing in fitting if family == timing.kernel.FAMILY]
         rows = rows[:: math.ceil(len(rows) / constants.MOST_ROWS_OF_A_FAMILY)]
         measured = [timing.time_us for timing in rows]
         columns = {
@@ -64,7 +64,7 @@ class Calibration:
 
     @property
     def errors(self) -> pd.DataFrame:
-        """By family: the median and the 90th percentile of the absolute error, as shares of the measured time."""
+        """By family: the median and the 90th percentile of the absolute error, as shares of the time."""
         families = self.rows.groupby("family", sort=False)
         table = pd.DataFrame({"timings": families.size(), "held_out": families.held_out.all()})
         for name, share in (("median", 0.5), ("p90", 0.9)):

@@ -38,10 +38,10 @@ class Sweep(pd.DataFrame):
         return Sweep
 
     def heatmap(self, x: str, y: str, value: str = "tflops") -> Heatmap:
-        """One column over two others. A cell with several rows shows the fastest, and one with no run is blank.
+        """One column over two others. A cell shows the fastest of its rows, and is blank if none ran.
 
-        `value` may be a knob, such as "tile", to show which setting wins where. Raises `KernelvizError` for an
-        unknown column, or if no row ran.
+        `value` may be a knob, such as "tile", to show which setting wins where. Raises `KernelvizError` for
+        an unknown column, or if no row ran.
         """
         for name in (x, y, value, "tflops", "time_us"):
             if name not in list(self.columns):

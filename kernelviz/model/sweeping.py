@@ -8,7 +8,7 @@ import math
 import numbers
 import os
 import warnings
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent import futures
 from typing import Any
 
@@ -24,12 +24,14 @@ from kernelviz.model.simulation import simulate
 from kernelviz.model.sweep_frame import Sweep, frame_of
 
 MAX_CASES = 1_000_000
+_BAR_DELAY_S = 0.5
 _MOST_IN_FLIGHT = 1024
 _MOST_IN_A_TASK = 16
 _TUPLE_KNOBS = ("tile", "cluster", "registers")
 _FIGURES = [figure.name for figure in dataclasses.fields(GPU) if figure.compare]
 
 _Case = tuple[Kernel, GPU, dict[str, Any]]
+_Task = dict[int, _Case]
 # A case's settings, and its results.
 _Outcome = tuple[dict[str, Any], dict[str, Any]]
 
@@ -45,7 +47,7 @@ def sweep(
 ) -> Sweep:
     """Simulate every combination of kernels, GPUs and settings, into a DataFrame with a `heatmap` method.
 
-    A combination that cannot run is a row with no time and a `reason`. If the sweep is interrupted, it returns
+    A combination that cannot run is a row with no time and a `reason`. An interrupted sweep returns
     the rows that are finished, with a warning.
 
     Parameters
@@ -84,30 +86,29 @@ def sweep(
     if count > MAX_CASES:
         raise KernelvizError(f"This sweep has {count:,} cases, past the limit of {MAX_CASES:,}. Split it.")
     cases = _cases(kernels, gpus, values)
-    results = _here(cases, tune) if executor is None else _elsewhere(cases, count, tune, executor)
     finished: dict[int, _Outcome] = {}
-    stopped_by = ""
-    with tqdm(total=count, desc="Sweep", unit="run", disable=not progress, delay=0.5) as bar:
+    with tqdm(total=count, desc="Sweep", unit="run", disable=not progress, delay=_BAR_DELAY_S) as bar:
+
+        def keep(outcomes: dict[int, _Outcome]) -> None:
+            finished.update(outcomes)
+            bar.update(len(finished) - bar.n)
+
         try:
-            for number, outcome in results:
-                finished[number] = outcome
-                bar.update()
+            if executor is None:
+                stopped_by = ""
+                for number, case in enumerate(cases):
+                    keep({number: _outcome(case, tune)})
+            else:
+                stopped_by = _share_out(_tasks(cases, count, tune), tune, executor, keep)
         except KeyboardInterrupt:
             stopped_by = "The sweep was interrupted."
-        except _ExecutorError as error:
+        else:
             if not finished:
-                raise KernelvizError(f"{error} Give a working executor, or none.") from error
-            stopped_by = str(error)
-        finally:
-            results.close()
+                raise KernelvizError(f"{stopped_by} Give a working executor, or none.")
     if stopped_by:
         message = f"{stopped_by} The result has the {len(finished):,} of {count:,} rows that were finished."
         warnings.warn(message, KernelvizWarning, stacklevel=2)
     return frame_of(finished, list(values), complete=len(finished) == count)
-
-
-class _ExecutorError(Exception):
-    """The executor takes no more work."""
 
 
 def _as_executor(executor: Any) -> Any:
@@ -162,57 +163,57 @@ def _cases(kernels: list[Kernel], gpus: list[GPU], values: dict[str, list[Any]])
     )
 
 
-def _here(cases: Iterator[_Case], tune: bool) -> Generator[tuple[int, _Outcome]]:
-    for number, case in enumerate(cases):
-        yield number, _outcome(case, tune)
-
-
-def _elsewhere(
-    cases: Iterator[_Case], count: int, tune: bool, executor: futures.Executor
-) -> Generator[tuple[int, _Outcome]]:
-    """Outcomes as they come. Cases travel a few to a task, since one can cost less than its journey."""
+def _tasks(cases: Iterator[_Case], count: int, tune: bool) -> Iterator[_Task]:
+    """Cases travel a few to a task, since one can cost less than its journey."""
     size = 1 if tune else min(_MOST_IN_A_TASK, count // 64 + 1)
     numbered = enumerate(cases)
-    tasks = iter(lambda: dict(itertools.islice(numbered, size)), {})
-    waiting: dict[futures.Future[list[_Outcome]], dict[int, _Case]] = {}
-    refusal = None
+    return iter(lambda: dict(itertools.islice(numbered, size)), {})
+
+
+def _share_out(
+    tasks: Iterator[_Task],
+    tune: bool,
+    executor: futures.Executor,
+    keep: Callable[[dict[int, _Outcome]], None],
+) -> str:
+    """Hand outcomes to `keep` as they come. Returns why the executor stopped taking work, if it did."""
+    waiting: dict[futures.Future[dict[int, _Outcome]], _Task] = {}
+    refusal = ""
     try:
         while True:
             for task in itertools.islice(tasks, 0 if refusal else _MOST_IN_FLIGHT - len(waiting)):
                 try:
-                    waiting[executor.submit(_outcomes, list(task.values()), tune)] = task
+                    waiting[executor.submit(_outcomes, task, tune)] = task
                 except Exception as error:
-                    refusal = _ExecutorError(f"The executor refused work ({_described(error)}).")
+                    refusal = f"The executor refused work ({_described(error)})."
                     break
             if not waiting:
-                break
+                return refusal
             # The timeout lets an interrupt through where a wait on a lock cannot be broken.
             futures.wait(waiting, 0.2, futures.FIRST_COMPLETED)
             for future in [future for future in waiting if future.done()]:
-                yield from _collected(future, waiting.pop(future))
+                keep(_collected(future, waiting[future]))
+                del waiting[future]
     finally:
         for future in waiting:
-            future.cancel()
-    if refusal:
-        raise refusal
+            if not future.cancel() and future.done() and not future.exception():
+                keep(future.result())
 
 
-def _collected(
-    future: futures.Future[list[_Outcome]], task: dict[int, _Case]
-) -> Iterable[tuple[int, _Outcome]]:
+def _collected(future: futures.Future[dict[int, _Outcome]], task: _Task) -> dict[int, _Outcome]:
     try:
-        return zip(task, future.result(), strict=True)
+        return future.result()
     except Exception as error:
         failure = {"reason": f"The executor lost this case ({_described(error)})."}
-        return [(number, (_asked(case), failure)) for number, case in task.items()]
+        return {number: (_asked(case), failure) for number, case in task.items()}
 
 
 def _described(error: Exception) -> str:
     return str(error) if isinstance(error, KernelvizError) else f"{type(error).__name__}: {error!s:.300}"
 
 
-def _outcomes(cases: list[_Case], tune: bool) -> list[_Outcome]:
-    return [_outcome(case, tune) for case in cases]
+def _outcomes(task: _Task, tune: bool) -> dict[int, _Outcome]:
+    return {number: _outcome(case, tune) for number, case in task.items()}
 
 
 def _asked(case: _Case) -> dict[str, Any]:

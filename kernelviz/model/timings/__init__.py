@@ -20,14 +20,14 @@ _NEEDS = (
 
 
 def read_timings(path: PathLike, problems: Problems | None = None) -> list[Timing]:
-    """The timings in our CSV, CUTLASS's profiler CSV or Nsight Compute's CSV. The header tells which it is.
+    """The timings in our CSV, CUTLASS's profiler CSV or Nsight Compute's CSV, told apart by header.
 
-    Rows that the model cannot use, such as failed runs, are left out with a `KernelvizWarning` that counts them.
+    Unusable rows, such as failed runs, are left out with a `KernelvizWarning` that counts them.
 
     Parameters
     ----------
     problems
-        For Nsight Compute, which records no sizes: the kernel that all launches ran; or a dict from a launch's
+        For Nsight Compute, which records no sizes: the kernel that all launches ran; a dict from a launch's
         ID, or a part of its kernel's name, to a kernel; or the path of a CSV with a `launch` column.
 
     Raises

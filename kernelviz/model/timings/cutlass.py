@@ -73,8 +73,11 @@ def _knobs(row: Row) -> dict[str, Any]:
         }
     cluster = _all_of(row, "cluster_m", "cluster_n")
     if not re.search(r"_sm90a?_", name):
-        # From sm_100 on, the tile columns can cover a pair of blocks or a whole cluster, so they are not used.
+        # From sm_100 on, the tile columns can cover a pair of blocks or a cluster, so they are not used.
         return {"cluster": cluster}
+    # Under --enable-best-kernel-for-fixed-shape, CUTLASS 4.0 prints every cluster as 1. The name is right.
+    if named := re.search(r"_[0-9]+x[0-9]+x[0-9]+_([0-9]{1,2})x([0-9]{1,2})x1_", name):
+        cluster = tuple(map(int, named.groups()))
     # Only kernels built with the Stream-K scheduler heed split_k_slices.
     scheduler = ("Heuristic", parts) if "stream_k" in name else ("DataParallel", 1)
     raster, swizzle = row.text("raster_order") or "Heuristic", row.whole("swizzle_size") or 1

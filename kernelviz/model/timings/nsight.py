@@ -57,9 +57,10 @@ def readings(sheet: Sheet, problems: Problems | None) -> Iterator[Reading]:
         times.setdefault((by_key[key], launch.name, launch.device), []).append(launch.time_us)
     for key, names in names_of.items():
         if len(names) != 1:
+            subject = "The problem" if key == "" else f"The launch {key!r:.100}"
             raise KernelvizError(
-                f"{f'The launch {key!r:.100}' if key != '' else 'The problem'} matches {len(names)} kernels of "
-                f"{sheet.path}, and must match one. Give an ID or more of the name. {_listing(launches)}"
+                f"{subject} matches {len(names)} kernels of {sheet.path}, and must match one. "
+                f"Give a dict of problems by launch ID or by more of the name. {_listing(launches)}"
             )
     for (kernel, name, device), repeats in times.items():
         if max(repeats) > 2 * min(repeats):
@@ -100,9 +101,10 @@ def _time(row: Row, columns: tuple[str, ...], unit: str) -> float:
 def _by_key(problems: Problems | None, launches: list[_Launch], path: PathLike) -> Mapping[int | str, Kernel]:
     if problems is None:
         raise KernelvizError(
-            f"{path} is from Nsight Compute, which records no problem sizes. Say what each launch ran, by its ID "
-            'or a part of its name: problems={0: kv.gemm(4096, 4096, 4096), "flash": kv.attention(8192, 128)}, '
-            f"or a CSV with the columns launch, m, n and k (--problems on the command line). {_listing(launches)}"
+            f"{path} is from Nsight Compute, which records no problem sizes. Say what each launch ran, "
+            "by its ID or a part of its name: "
+            'problems={0: kv.gemm(4096, 4096, 4096), "flash": kv.attention(8192, 128)}, or a CSV with the '
+            f"columns launch, m, n and k (--problems on the command line). {_listing(launches)}"
         )
     if isinstance(problems, Kernel):
         return {"": problems}

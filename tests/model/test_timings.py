@@ -1,0 +1,189 @@
+"""The readers of timings. Every sample here is made up for the test."""
+
+import pytest
+
+import kernelviz as kv
+from kernelviz.files import bundled
+from kernelviz.model import Timing, read_timings
+
+OURS = "device,dtype,m,n,k,time_us\nH100,bf16,64,128,256,4.532\nH100,fp16,4096,4096,4096,1190.5\n"
+OUR_TIMINGS = [
+    Timing(kv.gemm(64, 128, 256), 4.532, "H100"),
+    Timing(kv.gemm(4096, 4096, 4096, dtype="fp16"), 1190.5, "H100"),
+]
+CUTLASS_2 = (
+    "Problem,Provider,OperationKind,Operation,Disposition,Status,m,n,k,A,B,split_k_slices,batch_count,"
+    "op_class,cta_m,cta_n,cta_k,stages,warps_m,warps_n,warps_k,Runtime,GB/s\n"
+    "1,CUTLASS,gemm,cutlass_tensorop_a,passed,success,512,256,1024,bf16:row,bf16:column,2,3,"
+    "tensorop,128,64,32,3,2,2,1,0.0125,9\n"
+)
+CUTLASS_3 = (
+    "Provider,Operation,Disposition,Status,m,n,k,A,B,split_k_slices,raster_order,swizzle_size,"
+    "cta_m,cta_n,cta_k,cluster_m,cluster_n,stages,Runtime\n"
+    "CUTLASS,cutlass3x_sm90_tensorop_gemm_128x256x128_2x1x1_0_tnn_stream_k_warpspecialized_cooperative,"
+    "not_verified,success,2048,2048,2048,fe4m3:row,fe5m2:column,2,along_n,4,128,256,128,1,1,4,0.5\n"
+)
+NSIGHT_DETAILS = """==PROF== Connected to process 7
+the program's own "output
+==PROF== Profiling "my_gemm" - 0: 0%....100% - 1 pass
+"ID","Kernel Name","Section Name","Metric Name","Metric Unit","Metric Value","Rule Name"
+"0","my_gemm<128, 64>(half *)","Speed Of Light","SM Frequency","Ghz","1.41"
+"0","my_gemm<128, 64>(half *)","Speed Of Light","Duration","usecond","1,200.50"
+"1","my_gemm<128, 64>(half *)","Speed Of Light","Duration","ms","1.30"
+"2","my_gemm<128, 64>(half *)","Speed Of Light","Duration","ns","1,250,000"
+"3","flash_fwd","Speed Of Light","Duration","ns","2,048"
+==PROF== Disconnected from process 7
+"""
+NSIGHT_RAW = """"ID","Kernel Name","device__attribute_display_name","gpu__time_duration.sum"
+"","","","usecond"
+"0","my_gemm","NVIDIA H100 80GB HBM3","12.50"
+"1","my_gemm","NVIDIA H100 80GB HBM3","180.25"
+"""
+SMALL, LARGE, LAYER = kv.gemm(512, 512, 512), kv.gemm(4096, 4096, 4096), kv.attention(128, 64)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, name="timings.csv"):
+        (tmp_path / name).write_bytes(text.encode())
+        return tmp_path / name
+
+    return save
+
+
+def test_the_shipped_attention_rows_are_causal_layers():
+    first = read_timings(bundled("data") / "measurements" / "attention.csv")[0]
+    assert first.kernel == kv.attention(1536, 128, causal=True, kv_cache_write=True)
+    assert (first.time_us, first.device, first.name) == (46.277, "A100", "flash_attn")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        OURS,
+        "\ufeff" + OURS.replace("\n", "\r\n"),
+        OURS.upper().replace("TIME_US", "Time (µs)"),
+        OURS.replace(",", "\t"),
+        OURS.replace(",", ";").replace(".", ","),
+        OURS.replace(",", ";").replace(".", ",").replace("1190", "1.190"),
+        OURS.replace("1190.5", '"1,190.5"'),
+        "My timings\n\n" + OURS.replace("4.532\n", "4.532\n,,,,,\n# again\ndevice,dtype,m,n,k,time_us\n"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_the_same(saved, text):
+    assert read_timings(saved(text)) == OUR_TIMINGS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("m;n;k;time_us\n1;2;3;4,532\n", "line 2: time_us is 4,532, which may have a decimal mark"),
+        (OURS.replace("4.532", "4,532"), "line 2 has more cells"),
+        (OURS.replace("4.532", "fast"), "line 2: time_us is 'fast'"),
+        (OURS.replace("4.532", "-1"), "line 2: time_us must be from"),
+        (OURS.replace("4.532", "1e999"), "line 2: time_us must be from"),
+        (OURS.replace(",128,", ",,"), "line 2: n is blank"),
+        (OURS.replace("4096,4096,4096", "4.10E+03,1,1"), "line 3: m is 4.10E.03, which may be rounded"),
+        (OURS.replace("fp16", "fp61"), "line 3: Unknown dtype"),
+        (OURS.replace("dtype", "M"), "more than one column named m"),
+        (OURS.replace("time_us", "time"), "needs a header row with the column time_us"),
+        ("format,m,n,k,time_us\n2,1,1,1,1\n", "Upgrade kernelviz"),
+        ("m,n,k,tile_m,time_us\n1,1,1,64,1\n", "tile_n is blank"),
+        ("m,n,k,time_us\n", "no usable timings"),
+        ("", "needs a header"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(saved, text, message):
+    with pytest.raises(kv.KernelvizError, match=message):
+        read_timings(saved(text))
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "knobs"),
+    [
+        ("stages,warps", ",", {}),
+        ("BLOCK_M,BLOCK_N,BLOCK_K,num_warps", "64,32,16,2", {"tile": (64, 32, 16), "warps": 2}),
+        ("kernel,cluster_m,cluster_n", "ws_pingpong,2,1", {"roles": "pingpong", "cluster": (2, 1)}),
+        ("kernel,stages", "cutlass2_basic,4", {"roles": "unified", "stages": 5}),
+        ("schedule,split_k", "split_k,3", {"split": "split_k:3"}),
+        ("schedule,raster,swizzle", "stream_k,along_m,4", {"split": kv.grid.Cutlass("StreamK", "AlongM", 4)}),
+        (
+            "schedule,raster,swizzle",
+            "persistent,grouped_m,4",
+            {"split": "data_parallel", "persistent": True, "order": "grouped", "group": 4},
+        ),
+    ],
+)
+def test_stated_knobs_are_set_and_the_rest_left_out(saved, columns, cells, knobs):
+    [timing] = read_timings(saved(f"m,n,k,time_ms,{columns}\n512,512,512,0.25,{cells}\n"))
+    assert (timing.kernel, timing.time_us) == (SMALL.replace(**knobs), 250)
+
+
+def test_cutlass_2_gives_its_main_loop_with_as_many_buffers(saved):
+    [timing] = read_timings(saved(CUTLASS_2))
+    knobs = {"tile": (128, 64, 32), "warps": 4, "roles": "unified", "split": "split_k:2", "persistent": False}
+    assert timing.kernel == kv.gemm(512, 256, 1024, batch=3, stages=4, **knobs)
+    assert (timing.time_us, timing.device) == (12.5, "")
+    assert kv.fit(timing.kernel, "A100").shared_bytes == 3 * (128 + 64) * 32 * 2
+
+
+def test_cutlass_3_gives_its_roles_cluster_and_scheduler(saved):
+    [timing] = read_timings(saved(CUTLASS_3))
+    knobs = {"tile": (128, 256, 128), "stages": 4, "roles": "cooperative", "cluster": (2, 1)}
+    scheduler = kv.grid.Cutlass("Heuristic", "AlongN", 4, 2)
+    assert timing.kernel == kv.gemm(2048, 2048, 2048, dtype="fp8", split=scheduler, **knobs)
+
+
+def test_a_cublas_row_does_not_take_the_tile_printed_beside_it(saved):
+    [timing] = read_timings(saved(CUTLASS_2.replace("CUTLASS", "cuBLAS")))
+    assert timing.kernel == kv.gemm(512, 256, 1024, batch=3)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("passed", "incorrect", "failed CUTLASS's check"),
+        ("success", "error_not_supported", "did not run"),
+        (",tensorop,", ",simt,", "dense tensor cores"),
+        ("bf16:row", "s8:row", "A and B are not both"),
+        (",gemm,", ",conv2d,", "not a dense GEMM"),
+    ],
+)
+def test_unusable_cutlass_rows_are_counted_in_a_warning(saved, old, new, reason):
+    unusable = CUTLASS_2.splitlines(keepends=True)[1].replace(old, new)
+    with pytest.warns(kv.KernelvizWarning, match=f"2 where .*{reason}"):
+        assert len(read_timings(saved(CUTLASS_2 + 2 * unusable))) == 1
+
+
+def test_nsight_launches_are_matched_by_name_and_repeats_give_their_median(saved):
+    timings = read_timings(saved(NSIGHT_DETAILS), {"my_gemm": LARGE, 3: LAYER})
+    assert [(t.kernel, t.time_us) for t in timings] == [(LARGE, 1250), (LAYER, 2.048)]
+
+
+def test_nsights_raw_page_takes_its_problems_from_a_file(saved):
+    problems = saved("launch,m,n,k,seq_len,head_dim\n0,512,512,512,,\n1,,,,128,64\n", "problems.csv")
+    timings = read_timings(saved(NSIGHT_RAW), problems)
+    assert [(t.kernel, t.time_us) for t in timings] == [(SMALL, 12.5), (LAYER, 180.25)]
+    assert timings[0].device == "NVIDIA H100 80GB HBM3"
+
+
+def test_nsight_launches_with_no_problem_are_counted_in_a_warning(saved):
+    with pytest.warns(kv.KernelvizWarning, match="3 where no problem was given"):
+        assert len(read_timings(saved(NSIGHT_DETAILS), {"flash": LAYER})) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "problems", "message"),
+    [
+        (NSIGHT_DETAILS, None, "records no problem sizes.*3: flash_fwd"),
+        (NSIGHT_DETAILS, LARGE, "matches 2 kernels"),
+        (NSIGHT_DETAILS, {9: LARGE}, "launch 9 matches 0 kernels"),
+        (NSIGHT_DETAILS, {0: (1, 2, 3)}, "must be a kernel"),
+        (NSIGHT_RAW, LARGE, "hardly all one problem"),
+        (NSIGHT_RAW.replace("usecond", ""), LARGE, "no unit"),
+        (NSIGHT_RAW.replace("gpu__time_duration", "dram__bytes"), LARGE, "no durations"),
+    ],
+)
+def test_nsight_sizes_are_never_guessed(saved, text, problems, message):
+    with pytest.raises(kv.KernelvizError, match=message):
+        read_timings(saved(text), problems)
