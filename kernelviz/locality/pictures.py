@@ -17,6 +17,7 @@ from kernelviz.locality.sharing import membership, without_popular
 
 MAX_CELLS = 128
 MAX_NODES = 1100
+_NODES_WITHOUT_GRID = 400
 _EDGES_A_NODE = 2
 _LANDMARKS = 16
 
@@ -42,7 +43,7 @@ def sharing_matrix(sharing: Sharing, queues: Queues | None) -> Heatmap:
     axis = "block" if queues is None else "blocks, SM by SM"
     starts = list(range(0, count, side))
     return Heatmap(
-        np.where(lines > 0, lines, np.nan),
+        lines,
         x=starts,
         y=starts,
         x_title=axis,
@@ -75,7 +76,7 @@ def network(sharing: Sharing, queues: Queues) -> Network:
     title = "The locality graph, coloured by SM"
     if sizes.max() > 1:
         nodes["blocks on that SM"] = votes.max(axis=1).astype(int)
-        title += f" (a node is about {sizes.mean():.0f} blocks, coloured by their commonest SM)"
+        title += f" (about {sizes.mean():.0f} blocks a node)"
     return Network(nodes, pd.DataFrame({"source": edges.row, "target": edges.col}), title=title)
 
 
@@ -84,7 +85,7 @@ def _layout(sharing: Sharing) -> _Layout:
     if count <= MAX_NODES:
         node = np.arange(count)
     elif coordinates is None:
-        node = partition(graph, shares(count, min(MAX_NODES, count // 2)), recursive=True)
+        node = partition(graph, shares(count, _NODES_WITHOUT_GRID), recursive=True)
     else:
         side, node = int((count / MAX_NODES) ** 0.5), np.arange(count)
         while node.max() >= MAX_NODES:
@@ -96,7 +97,8 @@ def _layout(sharing: Sharing) -> _Layout:
     apart = linked.row != linked.col
     a, b, weights = linked.row[apart], linked.col[apart], linked.data[apart]
     if coordinates is None:
-        places = _unfolded(sp.csr_array((np.ones(len(a)), (a, b)), linked.shape))
+        # Light edges are long, or a few that cross the whole graph would fold it into a ball.
+        places = _unfolded(sp.csr_array((weights.astype(float) ** -2, (a, b)), linked.shape))
     else:
         places = (membership(node).T @ coordinates / np.bincount(node)[:, None])[:, ::-1] * [1, -1]
     # Only each node's heaviest edges are drawn, and of equals the shortest.
@@ -110,13 +112,13 @@ def _layout(sharing: Sharing) -> _Layout:
 
 def _unfolded(linked: sp.csr_array) -> np.ndarray:
     """Places in the plane, from the principal components of the nodes' distances to far-flung landmarks."""
-    hops = [csgraph.dijkstra(linked, indices=0)]
+    reach = [csgraph.dijkstra(linked, indices=0)]
     for _ in range(_LANDMARKS - 1):
-        hops.append(csgraph.dijkstra(linked, indices=np.min(hops, axis=0).argmax()))
-    distances = np.array(hops).T
-    distances = np.minimum(distances, distances[np.isfinite(distances)].max() + 1) ** 2
+        reach.append(csgraph.dijkstra(linked, indices=np.min(reach, axis=0).argmax()))
+    distances = np.array(reach).T
+    distances = np.minimum(distances, 1.2 * distances[np.isfinite(distances)].max() or 1) ** 2
     centred = distances - distances.mean(axis=0) - distances.mean(axis=1, keepdims=True) + distances.mean()
     places = centred @ np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1]
     # Nodes at equal distances would hide one another.
-    spread = max(float(np.ptp(places)), 1.0)
+    spread = float(np.ptp(places)) or 1.0
     return places / spread + np.random.default_rng(0).normal(0, 0.006, places.shape)

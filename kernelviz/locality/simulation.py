@@ -77,7 +77,7 @@ class Traffic:
                     np.arange(len(lanes)).repeat(list(map(len, self.ran))), lanes
                 ),
                 "label": [f"block {block}" for block in blocks.tolist()],
-                "kind": np.where(victim < 0, "load", "steal"),
+                "kind": np.where(victim < 0, "own block", "steal"),
                 "block": blocks,
                 **self._spans,
                 "stolen from": np.array([*lanes, ""])[victim],
@@ -85,7 +85,9 @@ class Traffic:
         )
         largest = sorted(self.steals, key=lambda steal: -len(steal.blocks))[:_MAX_ARROWS]
         arrows = tuple(Arrow(lanes[s.victim], s.time_us, lanes[s.thief], s.time_us) for s in largest)
-        return Timeline(spans, unit="µs", lanes=lanes, arrows=arrows)
+        first = float(spans["start"].min())
+        view = (first, self.time_us) if first < self.time_us else None
+        return Timeline(spans, unit="µs", lanes=lanes, arrows=arrows, view=view, title="Blocks on each SM")
 
 
 def simulate(
@@ -97,8 +99,6 @@ def simulate(
         progress(len(sms) / len(queues), "Simulating the SMs")
         sms.append(SM(reads, machine, queue))
     steals = _steal(sms, progress) if machine.steal else []
-    for sm in sms:
-        sm.catch_up()
     copies = machine.l2.copies
     dram_times = np.concatenate(
         [_l2_misses(sms[copy::copies], machine) for copy in range(min(copies, len(sms)))]

@@ -16,47 +16,38 @@ class SM:
     """Turn `t` belongs to slot `t % resident`. The order of turns follows from the queue alone.
 
     The queue changes only at its tail, so what was simulated before the turn of the change stays right.
-    `start` and `end` are each block's times. The `miss_` arrays have one entry for each L1 miss.
+    `start` and `end` are each block's times, and at `idle_time` the last has ended.
+    The `miss_` arrays have one entry for each L1 miss.
     """
 
     def __init__(self, reads: Footprints, machine: Machine, queue: Ints) -> None:
         self._reads, self._machine = reads, machine
-        self.queue = queue
-        self.start = self.end = self.first_turn = _NONE
+        self.queue = self.start = self.end = self.first_turn = _NONE
         self.miss_turn = self.miss_time = self.miss_line = self.miss_block = _NONE
-        # The first turn at which a slot is free with the queue empty, and the time of that turn.
-        self.idle_turn = self.idle_time = 0
-        self._stale = True
-        self.catch_up()
+        self._idle_turn = self.idle_time = 0
+        self.take(queue)
+
+    def take(self, blocks: Ints) -> None:
+        """Run more blocks, from `idle_time` on. Each starts in the first slot that is free."""
+        resident = self._machine.resident
+        free = list(range(self._idle_turn, self._idle_turn + resident))
+        lengths = (self._reads.sizes[blocks] * resident).tolist()
+        first = np.array([heapq.heapreplace(free, free[0] + turns) for turns in lengths], np.int64)
+        self.queue = np.concatenate([self.queue, blocks])
+        self.first_turn = np.concatenate([self.first_turn, first])
+        self._simulate(self._idle_turn, self.idle_time)
 
     def give_up(self, count: int) -> Ints:
         """Remove the last `count` blocks, which have not started."""
-        self.idle_turn, self.idle_time = int(self.first_turn[-count]), int(self.start[-count])
-        self.queue, taken = self.queue[:-count], self.queue[-count:]
-        self.start, self.end, self.first_turn = (
-            self.start[:-count],
-            self.end[:-count],
-            self.first_turn[:-count],
-        )
-        self._stale = True
+        turn, time, taken = int(self.first_turn[-count]), int(self.start[-count]), self.queue[-count:]
+        self.queue, self.first_turn = self.queue[:-count], self.first_turn[:-count]
+        self.start, self.end = self.start[:-count], self.end[:-count]
+        self._simulate(turn, time)
         return taken
 
-    def take(self, blocks: Ints) -> None:
-        """Add blocks, the first of which starts at `idle_time`."""
-        self.queue = np.concatenate([self.queue, blocks])
-        self._stale = True
-        self.catch_up()
-
-    def catch_up(self) -> None:
-        """Simulate from `idle_turn` to the end of the queue, if the queue has changed."""
-        if not self._stale:
-            return
-        self._stale = False
-        machine, since = self._machine, self.idle_turn
-        sizes = self._reads.sizes[self.queue]
-        free = list(range(machine.resident))
-        first = [heapq.heapreplace(free, free[0] + turns) for turns in (sizes * machine.resident).tolist()]
-        self.first_turn = np.array(first, np.int64)
+    def _simulate(self, since: int, time: int) -> None:
+        """Run from turn `since`, which comes at `time`, to the end of the queue."""
+        machine, sizes = self._machine, self._reads.sizes[self.queue]
         end_turn = self.first_turn + np.maximum(0, (sizes - 1) * machine.resident + 1)
 
         # As many misses as the L1 has lines flush it, so replaying those brings it to its exact state.
@@ -68,9 +59,7 @@ class SM:
         new = slice(turns.searchsorted(since), None)
         missed = machine.l1.misses(lines)[new]
         turns, lines, blocks = turns[new], lines[new], blocks[new]
-        clock = self.idle_time + offsets(
-            machine.hit_ticks + missed * (machine.miss_ticks - machine.hit_ticks)
-        )
+        clock = time + offsets(machine.hit_ticks + missed * (machine.miss_ticks - machine.hit_ticks))
 
         misses = missed.nonzero()[0]
         self.miss_turn = np.concatenate([self.miss_turn[:kept], turns[misses]])
@@ -82,7 +71,8 @@ class SM:
         np.copyto(start[:known], self.start, where=self.first_turn[:known] < since)
         np.copyto(end[:known], self.end, where=end_turn[:known] < since)
         self.start, self.end = start, end
-        self.idle_turn, self.idle_time = free[0], int(clock[turns.searchsorted(free[0])])
+        self._idle_turn = -(-int(end_turn.max(initial=since)) // machine.resident) * machine.resident
+        self.idle_time = int(clock[-1])
 
     def _interleaved(self, sizes: Ints, since: int) -> tuple[Ints, np.ndarray, Ints]:
         """The turn, line and block of each read from turn `since` on, in the order of turns."""

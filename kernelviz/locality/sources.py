@@ -112,7 +112,7 @@ def from_cuda(trace: Any) -> Footprints:
     if trace.sampled:
         raise KernelvizError(
             f"This trace holds {trace.reads.shape[0]:,} of {math.prod(trace.grid):,} blocks, and "
-            "placing them takes all. Trace a smaller launch, or describe its reads with from_function."
+            "placing them takes all. Trace it again with a larger max_bytes."
         )
     shape = trace.grid[::-1] if math.prod(trace.grid) > trace.grid[0] else None
     reads = from_matrix(trace.reads, shape=shape, threads=math.prod(trace.block))

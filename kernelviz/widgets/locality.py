@@ -235,7 +235,8 @@ def _scene(placer: Placer, placement: Placement) -> Scene:
         return _scene(placer, placement)
 
     def against(ratio: str) -> str:
-        return "" if placement.policy == "round_robin" else f" ({row[ratio] - 1:+.0%})".replace("-", "−")
+        change = round(100 * (row[ratio] - 1))
+        return f" ({change:+}%)".replace("-", "−") if change else ""
 
     figures = {
         "L1 hit rate": f"{traffic.l1_hit_rate:.0%}",

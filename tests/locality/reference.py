@@ -49,12 +49,13 @@ def plain_simulation(reads, queues, machine):
                 begin(sm)
         for number, sm in due:
             lengths = [len(other.waiting) for other in sms]
-            if sm.slots[sm.turn] is None and machine.steal and max(lengths):
+            if not any(sm.slots) and machine.steal and max(lengths):
                 victim = lengths.index(max(lengths))
                 count = max(1, int(max(lengths) - sum(lengths) / len(lengths)))
                 sm.waiting = sms[victim].waiting[-count:]
                 del sms[victim].waiting[-count:]
                 steals.append((number, victim, list(sm.waiting)))
+                sm.turn = 0
                 begin(sm)
         for number, sm in due:
             if sm.slots[sm.turn] is not None:

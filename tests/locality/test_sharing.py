@@ -56,10 +56,8 @@ def test_the_sharing_matrix_before_and_after():
     matrix = sp.random_array((30, 40), density=0.1, rng=0)
     placement = locality.place(matrix, kv.gpu("A100", sms=4), "kway")
     order = np.concatenate(placement.blocks)
-    assert (np.nan_to_num(placement.sharing_matrix(placed=False).values) == shared_lines(matrix)).all()
-    assert (
-        np.nan_to_num(placement.sharing_matrix().values) == shared_lines(matrix)[np.ix_(order, order)]
-    ).all()
+    assert (placement.sharing_matrix(placed=False).values == shared_lines(matrix)).all()
+    assert (placement.sharing_matrix().values == shared_lines(matrix)[np.ix_(order, order)]).all()
 
 
 def test_a_small_graph_has_a_node_for_each_block_in_its_sms_colour():

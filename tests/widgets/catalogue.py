@@ -1,7 +1,19 @@
-"""Python that makes each explorer, with kernelviz imported as kv. Tests move every control of each."""
+"""Python that makes each explorer, with the names of this module. Tests move every control of each."""
+
+import kernelviz as kv
+
+
+def two_stage_loop(copies=2, mma=400):
+    load = kv.pipeline.Op("load", "copy", 100, latency=700, role="producer", issue=10)
+    ops = [load, kv.pipeline.Op("<b>$x_1$", "tensor", mma, role=("producer", "consumer"))]
+    return kv.Loop(ops, buffers=[kv.pipeline.Buffer("tile", 32768, "load", ("<b>$x_1$",), copies)])
+
 
 EXPLORERS = {
+    "loop": "kv.explore(two_stage_loop())",
+    "function": "kv.explore(two_stage_loop, copies=range(1, 5))",
     "gemm": "kv.explore(kv.gemm(4096, 4096, 4096), 'H100')",
     "attention": "kv.explore(kv.attention(seq=4096, head_dim=128, heads=16), 'H100')",
+    "locality": "kv.explore(kv.locality.stencil((256, 256)), kv.gpu('A100', sms=12))",
     "systolic": "kv.explore(kv.systolic.gemm(14, 12, 16, array=(4, 4)))",
 }

@@ -68,8 +68,10 @@ def test_controls_reach_the_simulation(subject):
     usual = settled(subject).scene.result.traffic
     assert settled(subject, l1_kib=4).scene.result.traffic.l2_accesses > usual.l2_accesses
     assert settled(subject, l2_mib=1 / 64).scene.result.traffic.dram_bytes > usual.dram_bytes
-    assert usual.steals
-    assert not settled(subject, steal=False).scene.result.traffic.steals
+    assert settled(subject, workload="power law", blocks=256, resident=1).scene.result.traffic.steals
+    assert not settled(
+        subject, workload="power law", blocks=256, resident=1, steal=False
+    ).scene.result.traffic.steals
     assert settled(subject, gpu="MI300X").values["l1_kib"] == 32
 
 
