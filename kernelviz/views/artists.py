@@ -174,17 +174,21 @@ class Painter:
             np.clip(side, axis.first - spare, axis.last + spare) for side in (mark.left, mark.right)
         )
         corners = np.array([[left, mark.top], [right, mark.top], [right, mark.bottom], [left, mark.bottom]])
-        shapes = corners.transpose(2, 0, 1)
+        shapes: Any = corners.transpose(2, 0, 1)
         colours = [mark.colour] if isinstance(mark.colour, str) else mark.colour
         solid = {colour: _solid(colour) for colour in set(colours)}
         fills = [solid[colour] for colour in colours]
         is_translucent = len(mark.outline) > 7
-        edge = _solid(mark.outline) if mark.outline else fills
+        edge: Any = _solid(mark.outline) if mark.outline else fills
         if is_translucent:
             *dark, share = palette.channels(mark.outline)
             edge = np.array(fills) * (1 - share) + np.array(dark) * share
         # A hairline of the fill's own colour closes the seams that viewers leave between neighbours.
-        style = {"facecolors": fills, "edgecolors": edge, "linewidths": mark.outline_width or 0.15}
+        style: dict[str, Any] = {
+            "facecolors": fills,
+            "edgecolors": edge,
+            "linewidths": mark.outline_width or 0.15,
+        }
         style["antialiaseds"] = bool(mark.outline)
         self.axes.add_collection(PolyCollection(shapes, zorder=order, snap=False, **style), autolim=False)
         if hatch := _hatch_style(colours[0], mark.hatch):
@@ -205,7 +209,7 @@ class Painter:
         length = 0.35 * self.em + 1.5 * mark.width
         side = way[:, ::-1] * [-0.38, 0.38] * length
         heads = np.stack([tips, tips - way * length + side, tips - way * length - side], axis=1)
-        shapes = np.stack(self.sketch.to_axes(heads[..., 0], heads[..., 1]), axis=-1)
+        shapes: Any = np.stack(self.sketch.to_axes(heads[..., 0], heads[..., 1]), axis=-1)
         arrows = PolyCollection(shapes, color=colour, linewidths=mark.width / 2, zorder=order)
         self.axes.add_collection(arrows, autolim=False)
 
@@ -227,7 +231,7 @@ class Painter:
         sketch, (rows, columns) = self.sketch, mark.values.shape
         colours = [_solid(colour) for colour in mark.colours]
         scale = LinearSegmentedColormap.from_list("", colours) if sketch.scale else ListedColormap(colours)
-        style = {"cmap": scale, "vmin": mark.limits[0], "vmax": mark.limits[1]}
+        style: dict[str, Any] = {"cmap": scale, "vmin": mark.limits[0], "vmax": mark.limits[1]}
         if mark.values.size > _MOST_VECTOR_CELLS:
             self._image(mark, mark.values, order, **style)
             return

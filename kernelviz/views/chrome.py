@@ -67,7 +67,7 @@ def _events(panel: Panel, timeline: Timeline, process: int, clock_ghz: float | N
         event = piece(cell(span.pop("label")), thread, span["start"], span["end"])
         yield event | {"cat": cell(span.pop("kind")), "args": {str(k): _plain(v) for k, v in span.items()}}
 
-    brackets = sorted((*sorted((each.start, each.end)), each.label) for each in timeline.brackets)
+    brackets = sorted((min(b.start, b.end), max(b.start, b.end), b.label) for b in timeline.brackets)
     starts, ends = (np.array([bracket[side] for bracket in brackets]) for side in (0, 1))
     threads = [len(timeline.lanes) * slots + 1 + slot for slot in spans.first_free_slots(starts, ends)]
     for thread in sorted(set(threads)):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -66,7 +65,7 @@ class Gantt:
             self.sketch = frame(page, x, replace(y, names=self.names), *parts)
         self.pitch = self.sketch.height / (y.first - y.last) * self.lanes.plain_height
         self.is_roomy = self.pitch >= 0.6 * page.em
-        self.gap = 0.2 * self.lanes.plain_height * self.is_roomy
+        self.gap = (0.2 if self.pitch > 1.6 * page.em else 0.1) * self.lanes.plain_height * self.is_roomy
 
     def _sections(self) -> list[tuple[str, int, int]]:
         """Each section's name, with its first lane and the one after its last."""
@@ -104,7 +103,7 @@ class Gantt:
             return min(13 + count / 25, 28) * page.em * (1 if page.medium == "paper" else 1.6)
         width = names_width(page, names) + 0.01
         lines = max((len(wrap(name, width, page.measure, 3)) for name in names[:100]), default=1)
-        roomy = 2.15 if page.medium == "paper" else 2.7
+        roomy = 2.15 if page.medium == "paper" else 3.1
         pitch = max(np.interp(count, [10, 30], [roomy, 1.35]), lines * LINE + 0.1)
         return float(max(count, 1.5) * pitch * page.em)
 
@@ -119,13 +118,13 @@ class Gantt:
         is_clear = len({key.colour for key in keys}) == len(keys)
         return keys if is_clear else [key for key in keys if key.name == "stall"]
 
-    @cached_property
-    def _second_shade(self) -> np.ndarray:
-        """Every other span of a run of one colour. Thin bars have no outline to part them."""
-        order, place = self.spans.order, np.arange(len(self.spans.order))
-        group = (self.spans.lane * len(self.colouring.colours) + self.colouring.code)[order]
+    def _shaded(self, rows: np.ndarray) -> np.ndarray:
+        """Every other one of these spans, in each run of one colour. Thin bars have no outline."""
+        lane, place = self.spans.lane[rows], np.arange(len(rows))
+        order = np.lexsort((self.spans.start[rows], lane))
+        group = (lane * len(self.colouring.colours) + self.colouring.code[rows])[order]
         run_start = np.maximum.accumulate(np.where(np.diff(group, prepend=-1) != 0, place, 0))
-        shaded = np.empty(len(order), dtype=bool)
+        shaded = np.empty(len(rows), dtype=bool)
         shaded[order] = (place - run_start) & 1
         return shaded & (self.colouring.scale is None)
 
@@ -178,7 +177,7 @@ class Gantt:
             boxes.outline_width = 0.05 * em
         else:
             shades = {colour: (colour, palette.lighter(colour, _SECOND_SHADE)) for colour in set(colours)}
-            second = self._second_shade[rows].tolist()
+            second = self._shaded(rows).tolist()
             colours = [shades[colour][shade] for colour, shade in zip(colours, second, strict=True)]
         if len(set(colours)) > 1:
             boxes.colour = colours
@@ -200,17 +199,15 @@ class Gantt:
             row_of_lane = np.arange(len(slots)) * min(len(slots), height) // len(slots)
             row, capacity = row_of_lane[lane], np.bincount(row_of_lane, slots)
 
-        colours = self.colouring.colours
-        table = np.array([palette.channels(colour) for colour in colours])
-        fills = table.take(self.colouring.code[rows], axis=0)
-        left, right = (
-            (ends[rows] - x[0]) * (columns / (x[1] - x[0])) for ends in (self.spans.start, self.spans.end)
-        )
+        scale = columns / (x[1] - x[0])
+        left, right = ((ends[rows] - x[0]) * scale for ends in (self.spans.start, self.spans.end))
+        colours, code = self.colouring.colours, self.colouring.code[rows]
         # Shading spans that are narrower than a few pixels would only make a false pattern.
-        if (wide := right - left > 3 * density).any():
-            shaded = wide & self._second_shade[rows] & (fills[:, 3] == 1)
-            fills[shaded, :3] += (1 - fills[shaded, :3]) * _SECOND_SHADE
-        pixels = raster.paint(row, left, right, fills, capacity, columns)
+        wide = np.flatnonzero(right - left > 3 * density)
+        code[wide] += len(colours) * self._shaded(rows[wide])
+        shades = [*colours, *(palette.lighter(colour, _SECOND_SHADE) for colour in colours)]
+        table = np.array([palette.channels(colour) for colour in shades])
+        pixels = raster.paint(row, left, right, code, table, capacity, columns)
 
         y = float(lanes.edges[first]), float(lanes.edges[last + 1])
         if slots_apart:

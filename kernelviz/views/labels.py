@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
@@ -11,7 +12,7 @@ import numpy as np
 from kernelviz.charts import Callout
 from kernelviz.errors import KernelvizError, real_number, unknown
 from kernelviz.views import palette
-from kernelviz.views.sketch import LINE, Boxes, Dots, Lines, Sketch, Text
+from kernelviz.views.sketch import LINE, SMALL, Boxes, Dots, Lines, Sketch, Text
 from kernelviz.views.text import one_line, wrap
 
 PAGE = "page"  # As a text's ground: the colour of the page.
@@ -20,9 +21,9 @@ _Rectangle = tuple[float, float, float, float]
 
 
 def _shorter_forms(label: str) -> tuple[str, ...]:
-    """A label, then without its remark in brackets, then without the words that a stall's colour implies."""
+    """A label, then without its remark in brackets, then with a stall's wording cut short."""
     bare = label.partition(" (")[0]
-    return label, bare, bare.removeprefix("waits for ").removeprefix("a ").removeprefix("the ")
+    return label, bare, re.sub("^waits for (a |the )?", "wait ", bare)
 
 
 class Labeller:
@@ -88,13 +89,20 @@ class Labeller:
         across, up = np.clip(across, 0, sketch.width), np.clip(up, 0, sketch.height)
         widths, heights = np.abs(across[1] - across[0]), np.abs(up[1] - up[0])
         middles = np.column_stack([across.mean(axis=0), up.mean(axis=0)]).tolist()
-        for index in np.flatnonzero((widths > 0.7 * em) & (heights >= 1.05 * em)).tolist():
-            forms = _shorter_forms(one_line(labels[index]))
-            label = next((form for form in forms if self.page.measure(form) + 0.16 * em <= widths[index]), "")
-            if label:
-                fill = boxes.colour if isinstance(boxes.colour, str) else boxes.colour[index]
-                x, y = middles[index]
-                self.put(x, y, label, palette.text_on(fill), fill if boxes.hatch else "")
+        size = 1.0 if self.page.medium == "paper" else SMALL
+        for index in np.flatnonzero((widths > 0.7 * em) & (heights >= 1.05 * size * em)).tolist():
+            for label in _shorter_forms(one_line(labels[index])):
+                width = size * (self.page.measure(label) + 0.15 * em)
+                if (
+                    label
+                    and width <= widths[index]
+                    and self.claim(middles[index][0], middles[index][1], width, 1.04 * size * em)
+                ):
+                    fill = boxes.colour if isinstance(boxes.colour, str) else boxes.colour[index]
+                    x, y = sketch.to_axes(*middles[index])
+                    text = Text(x, y, label, palette.text_on(fill), ground=fill if boxes.hatch else "")
+                    sketch.texts.append(text if size == 1 else text._replace(font="small"))
+                    break
 
     def callouts(self, callouts: Sequence[Callout], row_of: Callable[[str], float] | None = None) -> list:
         """Place the user's labels, and give the marks that tie them to their points."""

@@ -27,8 +27,8 @@ _QUIET_EDGE = "#808690bb"
 
 def _checked(chart: Network) -> tuple[np.ndarray, np.ndarray]:
     """The nodes' places and the edges' ends."""
-    needed = [("nodes", chart.nodes, ("x", "y", "label", "group"))]
-    needed += [("edges", chart.edges, ("source", "target"))] * bool(len(chart.edges))
+    needed = [("nodes", chart.nodes, ["x", "y", "label", "group"])]
+    needed += [("edges", chart.edges, ["source", "target"])] * bool(len(chart.edges))
     for what, table, columns in needed:
         if missing := [name for name in columns if name not in table]:
             raise KernelvizError(f"A network's {what} lack the columns {', '.join(missing)}. Add them.")
@@ -79,6 +79,18 @@ def _bowed(start: np.ndarray, line: np.ndarray, bow: np.ndarray, shares: np.ndar
     return start + shares[:, None] * line + (4 * shares * (1 - shares))[:, None] * bow
 
 
+def _straight(
+    centres: np.ndarray, halves: np.ndarray, source: int, target: int
+) -> tuple[float, float] | None:
+    """The shares of a straight edge at which it leaves and arrives, unless it meets another node."""
+    line = centres[target] - centres[source]
+    line = np.where(line == 0, 1e-12, line)
+    middle, reach = (centres - centres[source]) / line, halves / np.abs(line)
+    enters, leaves = (middle - reach).max(axis=1), (middle + reach).min(axis=1)
+    met = np.count_nonzero((enters < leaves) & (enters < 1) & (leaves > 0))
+    return (leaves[source], enters[target]) if met == 2 and leaves[source] < enters[target] else None
+
+
 def _curves(sketch: Sketch, centres: np.ndarray, halves: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Each edge takes the least bend that misses the other nodes, and stops at the rims of its own."""
     em, along = sketch.page.em, _ALONG[:, None]
@@ -95,6 +107,10 @@ def _curves(sketch: Sketch, centres: np.ndarray, halves: np.ndarray, ends: np.nd
             path += radius * np.column_stack([np.cos(turn), np.sin(turn)])
             used[(*pair, 0)] += 1
             continue
+        if not used[(*pair, 0)] and (straight := _straight(centres, halves, source, target)) is not None:
+            path[:] = start + np.linspace(*straight, len(path))[:, None] * line
+            used[(*pair, 0)] += 1
+            continue
         normal = np.array([-line[1], line[0]]) / np.hypot(*line) * (1 if source < target else -1)
         choices = start + along * line + _BENDS[:, None, None] * (4 * along * (1 - along) * normal * em)
         hits = _inside(choices, centres, halves + 0.15 * em)
@@ -109,7 +125,8 @@ def _curves(sketch: Sketch, centres: np.ndarray, halves: np.ndarray, ends: np.nd
         fine, bow = np.linspace(0, 1, 400), _BENDS[best] * normal * em
         at = partial(_bowed, start, line, bow)
         clear = fine[~_inside(at(fine), centres[[source, target]], halves[[source, target]]).any(axis=1)]
-        path[:] = at(np.linspace(*(clear[[0, -1]] if len(clear) > 1 else (0.4, 0.6)), len(path)))
+        leaves, arrives = (clear[0], clear[-1]) if len(clear) > 1 else (0.4, 0.6)
+        path[:] = at(np.linspace(leaves, arrives, len(path)))
     return paths
 
 
@@ -159,7 +176,7 @@ def sketch_network(chart: Network, page: Page) -> Sketch:
     )
     centres = np.column_stack(sketch.to_page(places[:, 0], places[:, 1]))
 
-    boxed = _boxed_labels(page, labels, centres) if is_small else None
+    boxed = _boxed_labels(page, labels, centres) if is_small and any(labels) else None
     dot = float(
         np.clip(0.45 * np.sqrt(sketch.width * sketch.height / max(len(labels), 1)), 0.2 * em, 0.9 * em)
     )
@@ -183,7 +200,9 @@ def sketch_network(chart: Network, page: Page) -> Sketch:
             mark.hatch = palette.hatch(key.colour) if page.hatch else ""
             colour, ground = palette.text_on(key.colour), key.colour if mark.hatch else ""
             sketch.texts += [
-                Text(*places[row], boxed[0][row], colour, ground=ground) for row in rows if whole[row]
+                Text(places[row, 0], places[row, 1], boxed[0][row], colour, ground=ground)
+                for row in rows
+                if whole[row]
             ]
         more = details(chart.nodes, rows, ("x", "y", "label", "group"))
         mark.hover = [f"{labels[row]}\n{groups[row]}{rest}" for row, rest in zip(rows, more, strict=True)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import os
+from functools import partial
 from typing import Any
 
 import plotly.graph_objects as go
@@ -41,8 +42,11 @@ class Figure(go.Figure):
         chart, theme, zoom = self._source or (None, "auto", {})
         bundle: dict[str, Any] = {"text/plain": f"<kernelviz {type(chart or self).__name__}>"}
         if isinstance(chart, Timeline) and len(chart.spans) > MOST_BARS["standalone"]:
-            view = {"version_major": 2, "version_minor": 0, "model_id": _zooming(self, chart, theme).model_id}
-            bundle["application/vnd.jupyter.widget-view+json"] = view
+            from kernelviz.views.zooming import ZoomingChart  # Only crowded timelines need widgets.
+
+            bundle |= ZoomingChart(
+                self, partial(_drawing, chart, theme=theme, height=self.layout.height)
+            ).bundle()
         else:
             bundle["application/vnd.plotly.v1+json"] = json.loads(self.to_json()) | {"config": screen.CONFIG}
         if chart and os.environ.get("KERNELVIZ_PICTURES") == "1":
@@ -58,23 +62,6 @@ def _configured(options: dict[str, Any]) -> dict[str, Any]:
 def _drawing(chart: Chart, x_range: Any, y_range: Any, theme: str, height: float | None) -> screen.Drawing:
     page = screen.screen_page(chart, x_range, y_range, _WIDTH, height, is_live=False)
     return screen.render(lay_out(chart, page), theme)
-
-
-def _zooming(figure: Figure, timeline: Timeline, theme: str) -> go.FigureWidget:
-    """The figure as a widget that asks the kernel for the spans in sight after each zoom."""
-    widget = go.FigureWidget(figure)
-    widget._config = figure._config
-    own = len(_drawing(timeline, figure.layout.xaxis.range, figure.layout.yaxis.range, theme, None).data)
-    added_by_user = figure.data[own:]
-
-    def redraw(layout: go.Layout, x_range: Any, y_range: Any) -> None:
-        drawing = _drawing(timeline, x_range, y_range, theme, layout.height)
-        widget.data = ()
-        widget.add_traces([*drawing.data, *added_by_user])
-        layout.yaxis.update({name: drawing.layout["yaxis"][name] for name in ("tickvals", "ticktext")})
-
-    widget.layout.on_change(redraw, "xaxis.range", "yaxis.range")
-    return widget
 
 
 def make_figure(chart: Chart, x_range: Any, y_range: Any, theme: str, height: float | None) -> Figure:

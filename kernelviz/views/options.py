@@ -101,7 +101,7 @@ def _checked(
     dpi: float = 300,
     clock_ghz: float | None = None,
 ) -> tuple[list[Panel], Options]:
-    listed = list(charts) if isinstance(charts, list | tuple) else [charts]
+    listed: list[Any] = list(charts) if isinstance(charts, list | tuple) else [charts]
     if not 1 <= len(listed) <= 26:
         raise KernelvizError(f"A figure holds from 1 to 26 charts, not {len(listed)}.")
     for chart in listed:

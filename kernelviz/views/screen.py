@@ -97,7 +97,7 @@ def _brace(brace: Brace, ink: str) -> tuple[Plain, Plain]:
     path = f"M{brace.start},{low if left else brace.rise}V{brace.rise}H{brace.end}" + f"V{low}" * right
     shape = {"type": "path", "path": path, "yref": "paper", "ysizemode": "pixel", "yanchor": 1}
     label = {"text": escaped(brace.label), "x": brace.label_at, "y": 1, "yref": "paper", "yanchor": "bottom"}
-    label |= {"yshift": brace.rise, "borderpad": 0, "showarrow": False, "xanchor": "center"}
+    label |= {"yshift": brace.rise + 1, "borderpad": 0, "showarrow": False, "xanchor": "center"}
     return shape | {"line": {"color": ink, "width": 1.2}}, label
 
 
@@ -129,7 +129,7 @@ def _annotations(sketch: Sketch, theme: Theme) -> list[Plain]:
 def _layout(sketch: Sketch, theme: Theme) -> Plain:
     left, top, right, bottom = (round(side) for side in sketch.margins)
     braces = [_brace(brace, theme.ink) for brace in sketch.braces]
-    layout = {
+    layout: Plain = {
         "font": {"family": _FONT, "size": _EM, "color": theme.ink},
         "paper_bgcolor": theme.ground,
         "plot_bgcolor": _CLEAR,
@@ -151,7 +151,7 @@ def _layout(sketch: Sketch, theme: Theme) -> Plain:
         "annotations": _annotations(sketch, theme) + [label for _, label in braces],
     }
     if sketch.page.medium == "standalone":
-        layout["uniformtext"] = {"mode": "hide", "minsize": _EM - 1}
+        layout["uniformtext"] = {"mode": "hide", "minsize": _EM - 2}
         layout["modebar"] |= {"remove": ["select", "lasso", "zoomIn", "zoomOut"], "orientation": "v"}
     if sketch.title:
         text = "<br>".join(map(escaped, sketch.title))
@@ -227,7 +227,7 @@ def render(sketch: Sketch, theme: str = "auto") -> Drawing:
         data.append(traces.mark_trace(mark, sketch, colours.ink))
         if isinstance(mark, Lines) and mark.heads:
             data.append(traces.arrowheads(mark, colours.ink))
-    for font in ("plain", "bold", "code"):
+    for font in ("plain", "bold", "code", "small"):
         if texts := [text for text in sketch.texts if text.font == font and text.ground != PAGE]:
             data.append(traces.text_trace(texts, colours.ink))
     data += _legend(sketch, data) + _colour_bar(sketch)

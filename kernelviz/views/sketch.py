@@ -19,6 +19,7 @@ Range = tuple[float, float]
 Item = Mapping[str, Any]
 # Finds what was clicked, from the point's number within its mark and the click's x and y.
 Finder = Callable[[Any, Any, Any], Item | None]
+SMALL = 0.88  # The size of labels in bars, on screen only, in ems.
 LINE = 1.25  # The height of a line of text, in ems.
 
 
@@ -150,7 +151,7 @@ class Text(NamedTuple):
     colour: str = INK
     align: Literal["left", "center", "right"] = "center"
     ground: str = ""
-    font: Literal["plain", "bold", "code"] = "plain"
+    font: Literal["plain", "bold", "code", "small"] = "plain"
 
 
 class Brace(NamedTuple):

@@ -63,7 +63,8 @@ def _longest_fit(text: str, width: float, measure: Measure) -> int:
 
 def wrap(text: str, width: float, measure: Measure, most_lines: int = 50) -> list[str]:
     """Lines no wider than `width`, broken at spaces where possible. Past `most_lines` it ends in "…"."""
-    lines, rest = [], one_line(text)
+    lines: list[str] = []
+    rest = one_line(text)
     while len(rest) > 1 and measure(rest[:1000]) > width:
         if len(lines) + 1 >= most_lines:
             return [*lines, rest[: _longest_fit(rest, width - measure("…"), measure)].rstrip() + "…"]

@@ -16,7 +16,12 @@ from kernelviz.views import palette
 from kernelviz.views.sketch import Boxes, Cells, Dots, Key, Lines, Mark, Picture, Sketch, Text
 
 Plain = dict[str, Any]
-CODE_FONT = "DejaVu Sans Mono, Menlo, Consolas, monospace"
+_FONTS: dict[str, Plain] = {
+    "plain": {},
+    "bold": {"weight": 600},
+    "small": {"size": 9.6},
+    "code": {"family": "DejaVu Sans Mono, Menlo, Consolas, monospace"},
+}
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
 _MARKERS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "cross", "x")
 _POSITIONS = {"left": "middle right", "center": "middle center", "right": "middle left"}
@@ -86,7 +91,7 @@ def arrowheads(mark: Lines, ink: str) -> Plain:
     gaps = np.flatnonzero(np.isnan(mark.x))
     last = np.column_stack([gaps - 2, gaps - 1]).ravel()
     sizes = np.tile([0, 6 + 2 * mark.width], len(gaps))
-    marker = {"symbol": "arrow", "angleref": "previous", "size": sizes, "color": css(mark.colour, ink)}
+    marker: Plain = {"symbol": "arrow", "angleref": "previous", "size": sizes, "color": css(mark.colour, ink)}
     marker |= {"opacity": 1, "line": {"width": 0}}
     trace = {"type": "scatter", "mode": "markers", "x": mark.x[last], "y": mark.y[last], "marker": marker}
     return trace | {"hoverinfo": "skip", "showlegend": False}
@@ -151,7 +156,7 @@ def key_trace(key: Key) -> Plain:
 def text_trace(texts: Sequence[Text], ink: str) -> Plain:
     """Texts of one font."""
     font: Plain = {"color": [css(text.colour, ink) for text in texts]}
-    font |= {"plain": {}, "bold": {"weight": 600}, "code": {"family": CODE_FONT}}[texts[0].font]
+    font |= _FONTS[texts[0].font]
     return {
         "type": "scatter",
         "mode": "text",

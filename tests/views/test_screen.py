@@ -2,13 +2,14 @@ import base64
 import json
 from dataclasses import replace
 
+import ipywidgets
 import numpy as np
 import plotly.graph_objects as go
 import pytest
 
 from kernelviz import KernelvizError, views
 from kernelviz.charts import Bars, Heatmap, Plot, Series
-from kernelviz.views import notebook, palette, raster
+from kernelviz.views import palette, raster
 from tests.views.samples import awkward, every_kind, graph, sms, timeline, warps
 
 
@@ -51,16 +52,30 @@ def test_pixels_hold_exactly_the_time_that_spans_cover():
     wanted = np.zeros((3, 20))
     for lane, start, end in zip(row, left, right, strict=True):
         wanted[lane] += [max(min(end, pixel + 1) - max(start, pixel), 0) for pixel in range(20)]
-    assert np.allclose(raster.coverage(row, left, right, np.ones((1, 200)), (3, 20))[0], wanted, atol=1e-4)
+    assert np.allclose(raster.coverage(row, left, right, (3, 20)), wanted, atol=1e-4)
 
 
 def test_a_crowded_figure_in_a_notebook_asks_again_on_zoom():
     chart = sms(5_000)
-    widget = notebook._zooming(chart.figure(), chart, "auto")
-    assert not bars(widget.data)
-    widget.layout.xaxis.range = (20, 30)
-    assert len(bars(widget.data)) == len(chart.spans.query("end > 20 and start < 30"))
-    assert widget._config["showSendToCloud"] is False
+    view = chart._repr_mimebundle_()["application/vnd.jupyter.widget-view+json"]
+    widget = ipywidgets.widget_serialization["from_json"](f"IPY_MODEL_{view['model_id']}", None)
+    assert '"type":"bar"' not in widget.drawing
+    widget._handle_custom_msg({"x": [20, 30], "y": [131.5, -0.5]}, [])
+    drawing = json.loads(widget.drawing)
+    drawn = sum(len(trace["hovertext"]) for trace in drawing["data"] if trace["type"] == "bar")
+    assert drawn == len(chart.spans.query("end > 20 and start < 30"))
+    assert drawing["config"]["showSendToCloud"] is False
+    widget.close()
+
+
+def test_a_pixel_mixes_the_colours_that_cover_it():
+    colours = np.array([[1, 0, 0, 1], [0, 0, 1, 1]] * 6, dtype=float)
+    for count in (2, 12):  # Few colours and many are summed in different ways.
+        edges = np.linspace(0, 0.8, count + 1)
+        pixels = raster.paint(
+            np.zeros(count, int), edges[:-1], edges[1:], np.arange(count), colours, np.ones(1), 2
+        )
+        assert np.allclose(pixels[0], [[127.5, 0, 127.5, 204], [0, 0, 0, 0]], atol=1)
 
 
 def test_overlapping_spans_are_stacked():
