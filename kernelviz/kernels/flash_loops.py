@@ -222,7 +222,8 @@ def _forward(build: _Builder) -> None:
     build.edge("rescale", "pv", 4 * output)
     build.edge("pv", "rescale", 4 * output, distance=1)
     build.result("O", (rows, depth), "pv", "rescale")
-    build.value("scale", 4 * rows, "max", "rescale")
+    # The rows' scales fit in a role's overhead, but there is only one copy of them.
+    build.value("scale", 0, "max", "rescale")
     if in_tmem:
         # P overwrites S. Both MMAs go down one queue, so the next S need only wait for its turn behind P V.
         copies = 2 if build.count == 1 and build.shape.overlap and build.shape.stages > 1 else 1
@@ -230,6 +231,9 @@ def _forward(build: _Builder) -> None:
         pv = build.ops[build.named("pv")]
         build.edges.append(Edge(pv.name, build.named("qk"), copies, pv.cycles, buffer=build.named("S")))
         build.value("scores", 4 * scores, "max", "exp", "pack")
+        if not build.costs.specialised:
+            # Triton rescales all of O at once, where a hand-written kernel takes it in slices.
+            build.value("O in registers", 4 * output, "rescale")
     else:
         build.result("S", (rows, keys), "qk", "max", "exp", "pack")
         in_place = not p_in_shared and (build.instruction == "mma.sync" or not build.shape.overlap)

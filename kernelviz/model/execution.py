@@ -57,7 +57,7 @@ def step_l2_bytes(work: Grid, cluster: Any) -> Any:
     """The bytes that an iteration takes from L2. One multicast read serves the cluster's blocks that share it."""
     rows, columns = np.minimum(cluster[0], work.tiles[0]), np.minimum(cluster[1], work.tiles[1])
     return sum(
-        s.bytes
+        2 * s.bytes
         if s.written
         else s.bytes / (1 if "m" in s.along else rows) / (1 if "n" in s.along else columns)
         for s in work.streams

@@ -1,0 +1,225 @@
+"""The expert schedules and the compiler's limits, rediscovered."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+
+import kernelviz as kv
+from kernelviz.files import bundled
+from kernelviz.hardware import gpu_names
+from kernelviz.pipeline import Edge, Loop
+
+FA3 = {"seq": 8448, "head_dim": 128, "heads": 16, "batch": 4}
+SOFTMAX = ("max", "exp", "pack")
+
+
+def with_free_roles(gpu, **knobs):
+    """Solved from the loop alone, so with no preference for the expert's roles."""
+    kernel = kv.attention(**FA3, roles="auto", stages=2, warps=8, **{"overlap": True, **knobs})
+    result = kv.schedule(kernel.loop(kv.gpu(gpu)), "search")
+    assert result.optimal and result.check() == []
+    return result
+
+
+def roles_of(result, ops, sub_tile):
+    return {result.role[f"{op}{sub_tile}"] for op in ops}
+
+
+def test_hopper_gives_each_group_one_sub_tile():
+    result = with_free_roles("H100", tile=(128, 128))
+    first, second = (roles_of(result, ("qk", *SOFTMAX, "rescale", "pv"), n) for n in (0, 1))
+    assert len(first) == len(second) == 1 and first != second
+
+
+def test_hopper_plays_ping_pong_without_overlap_in_a_group():
+    result = with_free_roles("H100", tile=(128, 128), overlap=False)
+
+    def cycles(ops, sub_tile):
+        names = [f"{op}{sub_tile}" for op in ops]
+        return {(result.start[n] + t) % result.ii for n in names for t in range(result.loop.op[n].cycles)}
+
+    for group in (0, 1):
+        assert len(roles_of(result, ("qk", *SOFTMAX, "pv"), group)) == 1
+        mmas, others = cycles(("qk", "pv"), group), cycles((*SOFTMAX, "rescale"), 1 - group)
+        assert len(mmas & others) > 0.6 * len(mmas)
+
+
+def test_blackwell_gets_two_softmax_groups_and_moves_correction_off_them():
+    result = with_free_roles("B200", tile=(256, 128))
+    softmax = [roles_of(result, SOFTMAX, n) for n in (0, 1)]
+    assert len(softmax[0]) == len(softmax[1]) == 1 and softmax[0] != softmax[1]
+    assert all(result.role[f"rescale{n}"] not in softmax[n] for n in (0, 1))
+    assert (
+        kv.simulate(kv.attention(**FA3, tile=(256, 128), stages=2, roles="fa4"), "B200").schedule.ii
+        == result.ii
+    )
+
+
+def test_flashattention_3_ablations():
+    """The paper's Table 2: in full, without overlap of softmax and GEMM, and without specialisation."""
+    settings = [{"roles": "pingpong"}, {"roles": "pingpong", "overlap": False}, {"roles": "unified"}]
+    tflops = [
+        kv.simulate(kv.attention(**FA3, tile=(128, 128), stages=2, **s), "H100").tflops for s in settings
+    ]
+    assert tflops == sorted(set(tflops), reverse=True)
+    assert tflops == pytest.approx([661, 582, 570], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "knobs"),
+    [
+        ("H100", {"head_dim": 64, "tile": (192, 192)}),
+        ("H100", {"head_dim": 128, "tile": (128, 176)}),
+        ("H100", {"head_dim": 256, "tile": (128, 80)}),
+        ("H100", {"head_dim": 128, "tile": (80, 128), "backward": True}),
+        ("B200", {"head_dim": 128, "tile": (256, 128), "roles": "fa4"}),
+        ("B200", {"head_dim": 128, "tile": (128, 128), "roles": "fa4", "backward": True}),
+    ],
+)
+def test_the_published_tiles_fit(gpu, knobs):
+    fit = kv.fit(kv.attention(seq=8192, stages=2, **{"roles": "pingpong", **knobs}), gpu)
+    assert fit.fits and not fit.spills
+
+
+def test_cutlass_pull_2219():
+    kernel = kv.gemm(4096, 4096, 4096, tile=(128, 208, 64), roles="pingpong")
+    assert [kv.fit(kernel.replace(registers=r), "H100").spills for r in ((40, 232), (24, 240), None)] == [
+        True,
+        False,
+        False,
+    ]
+
+
+def test_cutlass_issue_1840():
+    kernel = kv.gemm(4096, 4096, 4096, tile=(256, 128, 64), stages=4)
+    spilling, cooperative = (
+        kv.simulate(kernel.replace(roles=r), "H100") for r in ("pingpong", "cooperative")
+    )
+    assert spilling.fit.fits and spilling.fit.spills and not cooperative.fit.spills
+    assert spilling.time_us > 1.5 * cooperative.time_us and "Spills" in spilling.limit
+
+
+@pytest.mark.parametrize(("roles", "hidden"), [("pingpong", True), ("cooperative", False)])
+def test_cutlass_issue_2181(roles, hidden):
+    spans = kv.simulate(kv.gemm(8192, 8192, 1024, tile=(128, 128, 64), roles=roles), "H100").warps.spans
+    epilogue = spans[(spans.kind == "epilogue") & (spans.tile == 0)].iloc[0]
+    mmas = spans[spans.lane == "tensor cores"]
+    overlap = (
+        (np.minimum(mmas.end, epilogue.end) - np.maximum(mmas.start, epilogue.start)).clip(lower=0).sum()
+    )
+    assert overlap > 0.6 * (epilogue.end - epilogue.start) if hidden else overlap == 0
+
+
+def test_triton_issue_11127():
+    kernel = kv.gemm(4096, 4096, 4096, tile=(128, 128, 32), stages=2, warps=16, roles="unified")
+    at_64, at_72 = (kv.fit(kernel.replace(registers=count), "B200") for count in (64, 72))
+    assert (at_64.blocks_per_sm, at_72.blocks_per_sm) == (2, 1)
+    assert "8 fewer registers" in at_72.next_occupancy
+
+
+def test_unified_kernels_take_the_shared_memory_that_triton_gives_them():
+    gpus = {"sm_80": "A100", "sm_90": "H100", "sm_100": "B200", "sm_89": "RTX4090", "sm_120": "RTX5090"}
+    with open(bundled("data") / "triton" / "resources.csv") as file:
+        rows = [row for row in csv.DictReader(file) if row["kernel"] != "gemm_tma" and row["aligned"] == "1"]
+    exact = 0
+    for row in rows:
+        tile = tuple(int(row[side]) for side in ("BM", "BN", "BK") if row[side])
+        knobs = {
+            "tile": tile,
+            "stages": int(row["num_stages"]),
+            "warps": int(row["num_warps"]),
+            "roles": "unified",
+        }
+        kernel = (
+            kv.attention(4096, int(row["D"]), **knobs) if row["D"] else kv.gemm(4096, 4096, 4096, **knobs)
+        )
+        fit = kv.fit(kernel, gpus[row["arch"]])
+        exact += fit.shared_bytes == int(row["shared"])
+        assert fit.spills or int(row["spill_store_bytes"]) < 1000, row
+    assert exact >= 0.85 * len(rows)
+
+
+@pytest.mark.parametrize("name", gpu_names())
+def test_defaults_fit_every_gpu_in_every_dtype_it_has(name):
+    gpu = kv.gpu(name)
+    for dtype in ("fp16", "fp8", "tf32"):
+        for kernel in (
+            kv.gemm(1000, 3000, 500),
+            kv.attention(1000, 128, 4),
+            kv.attention(1000, 64, backward=True),
+        ):
+            if not getattr(gpu, f"{dtype}_flops"):
+                with pytest.raises(kv.KernelvizError, match=f"no {dtype} tensor cores"):
+                    kv.simulate(kernel.replace(dtype=dtype), gpu)
+                continue
+            run = kv.simulate(kernel.replace(dtype=dtype), gpu)
+            assert not run.fit.spills and run.schedule.optimal and run.schedule.check() == []
+            assert 0 < run.tflops < gpu.tensor_flops(dtype) * gpu.sms * gpu.clock_ghz / 1e3
+
+
+@pytest.mark.parametrize("gpu", ["A100", "H100", "B200"])
+def test_a_schedules_roles_can_be_given_back(gpu):
+    for kernel in (
+        kv.attention(2048, 128, 8, tile=(128, 64)),
+        kv.gemm(2048, 2048, 2048, tile=(128, 128, 64)),
+    ):
+        for preset in kernel.presets(kv.gpu(gpu)):
+            run = kv.simulate(kernel.replace(roles=preset), gpu)
+            again = kv.simulate(run.kernel.replace(roles=dict(run.schedule.role)), gpu)
+            assert (again.schedule.ii, again.schedule.role) == (run.schedule.ii, run.schedule.role), preset
+
+
+def test_a_pin_is_kept_and_the_rest_are_solved():
+    kernel = kv.attention(2048, 128, tile=(128, 128), stages=2)
+    pinned = kv.simulate(kernel.replace(roles={"exp0": "group1", "max0": "group0"}), "H100").schedule
+    assert (pinned.role["exp0"], pinned.role["max0"]) == ("group1", "group0")
+    assert pinned.ii > kv.simulate(kernel.replace(roles="auto"), "H100").schedule.ii
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: kv.gemm(8, 8, 8, stage=3), "mean 'stages'"),
+        (lambda: kv.gemm(8, 8, 8, roles="ping"), "mean 'pingpong'"),
+        (lambda: kv.gemm(0, 8, 8), "at least 1"),
+        (lambda: kv.gemm(8, 8, 8, tile=(100, 128, 64)), "multiple of 16. Use 96"),
+        (lambda: kv.gemm(8, 8, 8, tile=(128, 128)), r"\(m, n, k\)"),
+        (lambda: kv.gemm(8, 8, 8, persistent="no"), "True or False"),
+        (lambda: kv.attention(8, 64, heads=6, kv_heads=4), "multiple"),
+        (lambda: kv.fit(kv.attention(512, 64, roles={"exp9": "group0"}), "H100"), "mean 'exp"),
+        (lambda: kv.fit(kv.attention(512, 64, roles="fa4"), "H100"), "tensor memory"),
+        (lambda: kv.fit(kv.gemm(8, 8, 8), "H1000"), "mean 'H100'"),
+        (lambda: kv.simulate(kv.attention(512, 64, split="stream_k"), "H100"), "data_parallel"),
+        (lambda: kv.simulate(kv.gemm(2**30, 2**30, 64), "H100"), "past the limit"),
+        (lambda: kv.tune(kv.attention(2**30, 64, 64, causal=True), "H100"), "past the limit"),
+    ],
+)
+def test_bad_settings_name_the_cause(make, message):
+    with pytest.raises(kv.KernelvizError, match=message):
+        make()
+
+
+def test_kernels_survive_json_and_their_own_code():
+    kernels = [
+        kv.gemm(64, 96, 128, dtype="bfloat16", tile=[64, 32, 32], split=kv.grid.Cutlass("SplitK", splits=2)),
+        kv.attention(512, 64, 8, kv_heads=2, causal=True, roles={"exp0": ["a", "b"]}, registers=(24, 240)),
+    ]
+    for kernel in kernels:
+        assert kv.kernels.from_dict(json.loads(json.dumps(kernel.to_dict()))) == kernel == eval(kernel.code())
+
+
+def test_a_users_function_is_fitted_simulated_and_tuned():
+    def copy(gpu, size, depth):
+        costs = kv.kernels.Costs(gpu, warps=4, specialised=True)
+        ops = [costs.load("load", size, role="reader"), costs.store("store", size, role="writer")]
+        loop = Loop(ops, [Edge("load", "store")], [kv.pipeline.Buffer("x", size, "load", ("store",), depth)])
+        return loop, kv.kernels.Grid((132, 1), 2**20 // size, streams=[kv.kernels.Stream("x", size)])
+
+    kernel = kv.kernel(copy, size=[2**20, 4096], depth=range(1, 5))
+    assert kv.simulate(kernel, "H100").kernel.settings().items() >= {"size": 4096, "depth": 1}.items()
+    assert kv.tune(kernel, "H100")[0].kernel.depth == 4
+    assert kv.fit(kernel.replace(size=2**20, depth=1), "H100").nearest == ({"size": 4096},)
+    with pytest.raises(kv.KernelvizError, match="depth"):
+        kv.kernel(copy, size=4)

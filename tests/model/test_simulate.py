@@ -1,0 +1,153 @@
+import heapq
+import pickle
+import random
+
+import numpy as np
+import pytest
+
+import kernelviz as kv
+from kernelviz.model.dispatch import _first_free
+
+
+def random_kernel(seed):
+    rng = random.Random(seed)
+    if seed % 3 == 0:
+        flags = {name: rng.random() < 0.5 for name in ("causal", "backward", "kv_cache_write", "persistent")}
+        return kv.attention(
+            rng.randint(1, 3000), rng.choice([64, 80, 128]), 8, kv_heads=rng.choice([1, 8]), **flags
+        )
+    return kv.gemm(
+        *(rng.randint(1, 3000) for _ in range(3)),
+        batch=rng.choice([1, 1, 3]),
+        tile=rng.choice([(64, 64, 32), (128, 128, 64), (16, 208, 64)]),
+        roles=rng.choice(["unified", "cooperative", "pingpong"]),
+        order=rng.choice(kv.grid.ORDERS),
+        split=rng.choice([*kv.grid.POLICIES, "split_k:2", "split_k:5"]),
+        fixup=rng.choice(["owner", "atomic"]),
+        persistent=rng.random() < 0.5,
+    )
+
+
+@pytest.mark.parametrize("seed", range(45))
+def test_the_charts_and_the_numbers_are_one_simulation(seed):
+    gpu = kv.gpu(["A100", "H100", "B200", "MI300X"][seed % 4])
+    run = kv.simulate(random_kernel(seed), gpu)
+    spans = run.sms.spans
+    assert run.sms.end == run.time_us and spans.start.min() == 0
+    assert len(run.sms.lanes) == gpu.sms and spans.slot.max() < run.fit.blocks_per_sm
+    ordered = spans.sort_values(["lane", "slot", "start"])
+    same = (ordered.lane == ordered.lane.shift()) & (ordered.slot == ordered.slot.shift())
+    assert (ordered.start >= ordered.end.shift() - 1e-9)[same].all()
+    assert run.time_us > gpu.launch_us + run.dram_bytes / gpu.dram_tb_s / 1e6
+    assert run.l2_bytes >= run.dram_bytes and run.limit.endswith(".")
+    assert all(getattr(run.kernel, knob) is not None for knob in (*run.kernel.KNOBS, "blocks"))
+    assert kv.simulate(run.kernel, gpu).time_us == run.time_us == pickle.loads(pickle.dumps(run)).time_us
+    assert not np.isnan(run.tile_map("wave").values).any() and len(run.warps.spans)
+
+
+@pytest.mark.parametrize(
+    "kernel", [kv.gemm(1024, 2048, 4096), kv.gemm(16, 8192, 8192), kv.attention(2048, 128, 8)]
+)
+@pytest.mark.parametrize("gpu", ["A100", "H100", "B200"])
+def test_a_blocks_warps_take_as_long_as_its_span_on_the_sm(kernel, gpu):
+    run = kv.simulate(kernel.replace(persistent=False), gpu)
+    own = run.sms.spans.query("block == 0")
+    cycles = (own.end.max() - own.start.min()) * run.clock_ghz * 1e3 - run.gpu.block_latency
+    assert run.warps_of(0).end == pytest.approx(cycles, rel=0.08)
+
+
+def test_traffic_of_a_problem_that_fits_in_l2():
+    run = kv.simulate(kv.gemm(1000, 2000, 512, tile=(128, 128, 64)), "H100")
+    a, b, c = 2 * 1000 * 512, 2 * 2000 * 512, 2 * 1000 * 2000
+    assert (run.dram_bytes, run.l2_bytes) == (a + b + c, 16 * a + 8 * b + c)
+    assert kv.simulate(run.kernel.replace(cluster=(2, 1), blocks=None), "H100").l2_bytes == 16 * a + 4 * b + c
+
+
+def test_grouped_queries_read_k_and_v_once():
+    run = kv.simulate(kv.attention(2048, 128, heads=16, kv_heads=2, causal=True), "H100")
+    assert run.dram_bytes == 2 * 2048 * 128 * (2 * 16 + 2 * 2)
+
+
+def test_a_memory_bound_kernel_shows_its_warps_waiting_on_loads():
+    run = kv.simulate(kv.gemm(64, 32768, 8192, tile=(64, 128, 64), roles="cooperative"), "H100")
+    stalls = run.warps.spans.query("kind == 'stall' and lane == 'consumers'")
+    waiting = stalls[stalls.cause.str.contains("DRAM")]
+    assert "DRAM" in run.limit and (waiting.end - waiting.start).sum() > 0.5 * run.warps.end
+
+
+@pytest.mark.parametrize(
+    ("knobs", "words"),
+    [
+        ({"stages": 1}, "Raise stages"),
+        ({"stages": 4}, "Tensor cores"),
+        ({"m": 1792, "n": 2560}, "stream_k"),
+        ({"m": 1, "n": 1, "k": 1, "tile": None}, "launch"),
+        ({"m": 65536, "n": 8192, "tile": (128, 128, 64), "order": "column"}, "Change order"),
+    ],
+)
+def test_the_limit_names_a_knob(knobs, words):
+    kernel = kv.gemm(8192, 8192, 8192, tile=(128, 256, 64), roles="cooperative")
+    assert words in kv.simulate(kernel.replace(**knobs), "H100").limit
+
+
+def test_longest_first_shortens_causal_attention():
+    kernel = kv.attention(8192, 128, heads=6, causal=True)
+    longest, in_order = (
+        kv.simulate(kernel.replace(order=order), "H100") for order in ("longest_first", "column")
+    )
+    assert longest.time_us < 0.92 * in_order.time_us
+    assert sorted(longest.sms.spans.query("label == 'main loop'").k_count) == sorted([*range(1, 65)] * 6)
+
+
+def test_fix_up_has_spans_of_its_own():
+    kernel = kv.gemm(512, 512, 16384, tile=(128, 128, 64), split="split_k:4")
+    owner, atomic = (kv.simulate(kernel.replace(fixup=fixup), "H100") for fixup in ("owner", "atomic"))
+    counts = owner.sms.spans.label.value_counts()
+    assert [
+        counts[label] for label in ("store partial sums", "waits for partial sums", "add partial sums")
+    ] == [48, 16, 16]
+    assert atomic.sms.spans.label.value_counts()["atomic add"] == 64 and "stall" not in set(
+        atomic.sms.spans.kind
+    )
+    assert {"add partial sums", "epilogue"} <= set(owner.warps_of(owner.block_of(0, 0)).spans.label)
+
+
+def test_runs_of_equal_blocks_are_placed_as_one_by_one():
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        costs, queue = 7 * rng.integers(1, 50, 4).repeat(rng.integers(20, 60, 4)), list(range(7))
+        assert _first_free(costs, 7).tolist() == [
+            heapq.heapreplace(queue, queue[0] + c) for c in costs.tolist()
+        ]
+
+
+def test_what_does_not_fit_is_refused_with_settings_that_do():
+    for gpu, knobs in [
+        ("H100", {"tile": (256, 128, 128), "stages": 8}),
+        ("RTX4090", {"tile": (256, 256, 256), "stages": 5, "warps": 4}),
+        ("B200", {"tile": (256, 512, 32), "stages": 2}),
+        ("A100", {"cluster": (2, 1)}),
+    ]:
+        fit = kv.fit(kv.gemm(4096, 4096, 4096, **knobs), gpu)
+        assert not fit.fits and fit.blocks_per_sm == 0 and fit.nearest
+        assert all(kv.fit(fit.kernel.replace(**change), gpu).fits for change in fit.nearest)
+        with pytest.raises(kv.InfeasibleError, match=r"allows .* Try "):
+            kv.simulate(fit.kernel, gpu)
+
+
+def test_the_last_run_steadies_the_chart_and_not_the_time():
+    last = None
+    for keys in (64, 80, 96, 112, 128):
+        kernel = kv.attention(4096, 128, 8, tile=(128, keys), roles="pingpong")
+        last, alone = kv.simulate(kernel, "H100", previous=last), kv.simulate(kernel, "H100")
+        assert (last.time_us, last.schedule.ii, last.schedule.check()) == (
+            alone.time_us,
+            alone.schedule.ii,
+            [],
+        )
+
+
+def test_a_prediction_has_a_range_or_says_why_not():
+    known, unknown = (kv.simulate(kv.gemm(2048, 2048, 2048), gpu) for gpu in ("H200", "MI250X"))
+    assert known.range_us[0] < known.time_us < known.range_us[1] and "H100" in known.accuracy
+    assert unknown.range_us is None and "not calibrated" in unknown.accuracy
