@@ -22,7 +22,7 @@ from kernelviz.systolic.spec import Spec
 if TYPE_CHECKING:
     from kernelviz.simt import Trace
 
-MAX_LOCAL_BYTES = 512 << 10
+MAX_LOCAL_BYTES, MAX_SHARED_BYTES = 512 << 10, 227 << 10
 MAX_INT = (1 << 31) - 1
 
 
@@ -52,6 +52,12 @@ class CudaEmitter(Emitter):
         local += sum(self.program.rings.values())
         for what, needed, limit, remedy in [
             ("threads a block", self.threads, MAX_THREADS, "Use fewer or shorter thread loops"),
+            (
+                "shared bytes",
+                self.program.buffered * self.itemsize,
+                MAX_SHARED_BYTES,
+                "Use narrower SRAM scopes",
+            ),
             ("blocks", self.blocks, MAX_INT, "Use fewer block loops"),
             (
                 "bytes a thread",

@@ -65,6 +65,8 @@ def test_threads_cannot_carry_a_dependence_or_be_too_many():
         design.threads("kk").cuda_source()
     with pytest.raises(kv.InfeasibleError, match="4,096 threads a block"):
         design.bounds(ii=64, jj=64).cuda_source()
+    with pytest.raises(kv.InfeasibleError, match="narrower SRAM scopes"):
+        design.bounds(kk=512).cuda_source()
 
 
 @needs_nvrtc
