@@ -20,12 +20,14 @@ from kernelviz.locality.machine import machine_for
 from kernelviz.locality.placement import Placement, Placer
 from kernelviz.locality.policies import NEED_COORDINATES, POLICIES, Sharing, policies_for, policy_named
 from kernelviz.locality.recipes import Recipe
+from kernelviz.widgets.gpu_menu import GpuMenu
 from kernelviz.widgets.scene import Knob, Progress, Scene, Subject, Values
 
 GIVEN = "given"
 _OPENING: Values = {"policy": "kway", "resident": None, "steal": True, "group": 8}
 _KIB, _MIB = 1 << 10, 1 << 20
 _COUNTS = (256, 1024, 4096, 16384)
+_SMS = (2, 4, 8, 12, 16, 32, 64)
 _L1_KIB = (1, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 512)
 _L2_MIB = (0.25, 0.5, 1, 2, 4, 8, 16, 24, 32, 40, 50, 64, 96, 128, 256)
 _ROWS = [8, 16, 32, 64, 128, 256, 512]
@@ -67,27 +69,26 @@ def subject(
         what, gpu = what.reads, what.gpu if gpu is None else gpu
     given = {"policy": policy and policy_named(policy), "resident": resident, "steal": steal, "group": group}
     opening.update({name: value for name, value in given.items() if value is not None})
-    return LocalitySubject(as_footprints(what), hardware.gpu("A100" if gpu is None else gpu), opening)
+    return LocalitySubject(as_footprints(what), GpuMenu(gpu), opening)
 
 
 class LocalitySubject(Subject):
-    """The workload `GIVEN` is the one that the explorer was opened on, and the GPU None likewise."""
+    """The workload `GIVEN` is the one that the explorer was opened on."""
 
     kind = "locality"
 
-    def __init__(self, reads: Footprints, gpu: GPU, opening: Values) -> None:
-        self._given, self._given_gpu, self._opening = Sharing(reads), gpu, opening
+    def __init__(self, reads: Footprints, gpus: GpuMenu, opening: Values) -> None:
+        self._given, self._gpus, self._opening = Sharing(reads), gpus, opening
         self._made: dict[str, Sharing] = {}
         self._placer = functools.lru_cache(4)(Placer)
 
     def initial(self) -> Values:
-        values = {"workload": GIVEN, "blocks": 1024, "gpu": None, **self._opening}
-        return self.moved(self.moved(values, "workload"), "gpu")
+        values = {"workload": GIVEN, "blocks": 1024, **self._gpus.initial(), **self._opening}
+        return self._with_own_caches(self.moved(values, "workload"))
 
     def moved(self, values: Values, knob: str) -> Values:
         if knob == "gpu":
-            gpu = self._named_gpu(values)
-            return {**values, "l1_kib": _tidy(gpu.l1_bytes / _KIB), "l2_mib": _tidy(gpu.l2_bytes / _MIB)}
+            return self._with_own_caches(self._gpus.moved(values))
         if knob == "policy":
             return {**values, "policy": policy_named(values["policy"])}
         if knob == "workload":
@@ -104,8 +105,8 @@ class LocalitySubject(Subject):
         return {**values, "policy": policy} if policy in POLICIES else values
 
     def knobs(self, values: Values) -> Sequence[Knob]:
-        titles, names = list(recipes.built_in(1)), hardware.gpu_names()
-        gpu, recipe = self._named_gpu(values), self._usual_recipe(values)
+        titles = list(recipes.built_in(1))
+        gpu, recipe = self._gpus.whole(values), self._usual_recipe(values)
         knobs = [Knob("workload", "Workload", [GIVEN, *titles], "menu", labels=[self._title(), *titles])]
         if values["workload"] != GIVEN:
             knobs.append(Knob("blocks", "Problem", _COUNTS, help="Its size, in blocks of the usual size"))
@@ -114,12 +115,11 @@ class LocalitySubject(Subject):
         knobs.append(Knob("policy", "Policy", self._policies(values), "menu"))
         if values["policy"] == "grouped":
             knobs.append(Knob("group", "Group", (1, 2, 4, 8, 16, 32), help="Rows of blocks in a band"))
-        others = [name for name in names if hardware.gpu(name) != self._given_gpu]
-        own = self._given_gpu.name + ("" if len(others) < len(names) else " (yours)")
         return [
             *knobs,
             Knob("steal", "Stealing", control="toggle", help="Idle SMs take blocks from the longest queue"),
-            Knob("gpu", "GPU", [None, *others], "menu", labels=[own, *others]),
+            self._gpus.knob,
+            Knob("sms", "SMs", sorted({*(count for count in _SMS if count < gpu.sms), gpu.sms})),
             Knob("l1_kib", "L1, KiB", sorted({*_L1_KIB, _tidy(gpu.l1_bytes / _KIB)}), help="On each SM"),
             Knob("l2_mib", "L2, MiB", sorted({*_L2_MIB, _tidy(gpu.l2_bytes / _MIB)})),
             Knob("resident", "Resident", (None, 1, 2, 4, 8, 16, 32), help="Blocks that an SM runs at once"),
@@ -133,7 +133,7 @@ class LocalitySubject(Subject):
         return _scene(placer, placement)
 
     def code(self, values: Values) -> str:
-        recipe, gpu = self._recipe(values), self._gpu(values)
+        recipe, menu = self._recipe(values), GpuMenu(self._gpu(values))
         if recipe is None:
             lines = ["# `reads` is the matrix or the footprints that the explorer was opened on."]
         else:
@@ -142,7 +142,11 @@ class LocalitySubject(Subject):
         options = {name: values[name] for name in ("policy", "resident", "steal", "group")}
         listed = ", ".join(f"{name}={value!r}" for name, value in options.items())
         return "\n".join(
-            [*lines, f"gpu = {_gpu_code(gpu)}", f"result = kv.locality.place(reads, gpu, {listed})"]
+            [
+                *lines,
+                f"gpu = {menu.code(menu.initial())}",
+                f"result = kv.locality.place(reads, gpu, {listed})",
+            ]
         )
 
     def chart_code(self, values: Values, tab: str) -> str:
@@ -154,11 +158,11 @@ class LocalitySubject(Subject):
         }.get(tab, "")
 
     def to_dict(self) -> dict[str, Any]:
-        return {"reads": recipes.to_data(self._given.reads), "gpu": self._given_gpu.to_dict()}
+        return {"reads": recipes.to_data(self._given.reads), "gpu": self._gpus.to_data()}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        return cls(recipes.from_data(data["reads"]), hardware.gpu(dict(data["gpu"])), _OPENING)
+        return cls(recipes.from_data(data["reads"]), GpuMenu(data["gpu"]), _OPENING)
 
     def _title(self) -> str:
         name = self._given.reads.name
@@ -190,15 +194,14 @@ class LocalitySubject(Subject):
         is_sparse = recipe.block_argument == "rows_per_block"
         return [name for name in POLICIES if not (is_sparse and name in NEED_COORDINATES)]
 
-    def _named_gpu(self, values: Values) -> GPU:
-        if values["gpu"] is None:
-            return self._given_gpu
-        return hardware.gpu(choice("GPU", values["gpu"], hardware.gpu_names()))
+    def _with_own_caches(self, values: Values) -> Values:
+        gpu = self._gpus.whole(values)
+        return {**values, "l1_kib": _tidy(gpu.l1_bytes / _KIB), "l2_mib": _tidy(gpu.l2_bytes / _MIB)}
 
     def _gpu(self, values: Values) -> GPU:
         l1_bytes = round(real_number("l1_kib", values["l1_kib"]) * _KIB)
         l2_bytes = round(real_number("l2_mib", values["l2_mib"]) * _MIB)
-        return hardware.gpu(self._named_gpu(values), l1_bytes=l1_bytes, l2_bytes=l2_bytes)
+        return hardware.gpu(self._gpus.gpu(values), l1_bytes=l1_bytes, l2_bytes=l2_bytes)
 
 
 def _tidy(number: float) -> float:
@@ -210,17 +213,6 @@ def _block_sizes(recipe: Recipe) -> list[Any]:
     sizes = _BLOCK_SIZES.get(recipe.maker) or _BLOCK_SIZES["plane" if len(own) == 2 else "box"]
     own = list(own) if isinstance(own, tuple) else own
     return sizes if own in sizes else sorted([*sizes, own], key=np.prod)
-
-
-def _gpu_code(gpu: GPU) -> str:
-    figures = {name: getattr(gpu, name) for name in gpu.to_dict() if name != "format"}
-    if gpu.name not in hardware.gpu_names():
-        return f"kv.gpu({figures!r})"
-    stock = hardware.gpu(gpu.name)
-    changes = "".join(
-        f", {name}={value!r}" for name, value in figures.items() if value != getattr(stock, name)
-    )
-    return f"kv.gpu({gpu.name!r}{changes})"
 
 
 def _scene(placer: Placer, placement: Placement) -> Scene:

@@ -21,7 +21,7 @@ def modelled(mnk, order, gpu):
 
 
 def simulated(run, capacity=1.0):
-    """DRAM bytes for the run's tiles in the run's order. A block's output passes through the L2 as two lines."""
+    """DRAM bytes for the run's order of tiles. A block's output passes through the L2 as two lines."""
     kernel, gpu = run.kernel, kv.gpu(run.gpu, l2_bytes=int(run.gpu.l2_bytes * capacity))
     reads = locality.tiled_gemm(kernel.m, kernel.n, kernel.k, tile=TILE)
     output = reads.lines.max() + 1 + np.arange(2 * len(reads)).reshape(-1, 2)
