@@ -1,10 +1,10 @@
 """How drawing scales with the number of spans. Run from the checkout: python -m benchmarks.figures"""
 
-import importlib.resources
 import statistics
 import time
 
 from kernelviz import views
+from kernelviz.views.screen import plotly_js
 from tests.browser.driver import PATIENCE_MS, chromium_path, sync_playwright
 from tests.views.samples import sms
 
@@ -34,7 +34,7 @@ def main():
         page = playwright.chromium.launch(executable_path=chromium_path()).new_page()
         page.set_default_timeout(PATIENCE_MS)
         page.set_content('<div id="chart"></div>')
-        page.add_script_tag(path=str(importlib.resources.files("plotly") / "package_data" / "plotly.min.js"))
+        page.add_script_tag(content=plotly_js().decode())
         tools = page.context.new_cdp_session(page)
         tools.send("Performance.enable", {"timeDomain": "threadTicks"})
 

@@ -11,7 +11,8 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import LinearSegmentedColormap, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Rectangle
+from matplotlib.patches import PathPatch, Rectangle
+from matplotlib.path import Path
 from matplotlib.transforms import Affine2D
 
 from kernelviz.views import palette
@@ -192,8 +193,9 @@ class Painter:
         style["antialiaseds"] = bool(mark.outline)
         self.axes.add_collection(PolyCollection(shapes, zorder=order, snap=False, **style), autolim=False)
         if hatch := _hatch_style(colours[0], mark.hatch):
-            lines = PolyCollection(shapes, zorder=order, facecolors="none", linewidths=0, **hatch)
-            self.axes.add_collection(lines, autolim=False)
+            # As one path, because matplotlib makes the pattern anew for each.
+            outline = Path.make_compound_path_from_polys(shapes)
+            self.axes.add_artist(PathPatch(outline, zorder=order, facecolor="none", linewidth=0, **hatch))
 
     def _lines(self, mark: Lines, order: float) -> None:
         colour, dashes = _solid(mark.colour), _DASHES[mark.dashes % len(_DASHES)]

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
+from kernelviz.charts import Listing, Table
 from kernelviz.timeline import Timeline
 from kernelviz.views import spans
 from kernelviz.views.artists import Painter
@@ -98,9 +99,15 @@ def _sketches(panels: Sequence[Panel], options: Options) -> list[Sketch]:
     page = replace(page, least_margins=(left, right))
     if options.height is not None:
         gaps = (len(panels) - 1) * _PANEL_GAP * page.em
-        areas = sum(sketch.height for sketch in sketches)
-        stretch = (72 * options.height - gaps - sum(sketch.full_height for sketch in sketches)) / areas
-        heights = [sketch.full_height + stretch * sketch.height for sketch in sketches]
+        areas = [
+            0 if isinstance(panel.chart, Table | Listing) else sketch.height  # Text cannot be stretched.
+            for panel, sketch in zip(panels, sketches, strict=True)
+        ]
+        spare = 72 * options.height - gaps - sum(sketch.full_height for sketch in sketches)
+        heights = [
+            sketch.full_height + spare * area / (sum(areas) or 1)
+            for sketch, area in zip(sketches, areas, strict=True)
+        ]
     return laid_out(page, heights)
 
 

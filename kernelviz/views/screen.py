@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import base64
+import importlib.resources
 import json
 import math
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +40,12 @@ THEMES = {
     "light": Theme("#24292f", "#ffffff"),
     "dark": Theme("#e2e5ea", "#111111"),
 }
+
+
+@cache
+def plotly_js() -> bytes:
+    """The installed Plotly's browser library."""
+    return (importlib.resources.files("plotly") / "package_data" / "plotly.min.js").read_bytes()
 
 
 def _typed_array(array: np.ndarray) -> Plain:

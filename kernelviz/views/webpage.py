@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import importlib.resources
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -70,9 +69,8 @@ def page(panels: Sequence[Panel]) -> str:
     sections = [_section(panel, f"chart-{index}") for index, panel in enumerate(panels)]
     scripts = []
     if not all(isinstance(panel.chart, Table | Listing) for panel in panels):
-        library = importlib.resources.files("plotly") / "package_data" / "plotly.min.js"
-        sources = (library, Path(__file__).with_suffix(".js"))
-        scripts = [f"<script>{source.read_text(encoding='utf-8')}</script>" for source in sources]
+        sources = (screen.plotly_js(), Path(__file__).with_suffix(".js").read_bytes())
+        scripts = [f"<script>{source.decode()}</script>" for source in sources]
     head = [
         '<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',

@@ -1,12 +1,11 @@
 """A figure in a notebook that asks the kernel for the spans in sight after each zoom.
 
-Plotly's FigureWidget opens empty and is filled by later messages, which the browser can miss while it loads
-the library. This widget opens with its whole state.
+Plotly's FigureWidget opens empty and is filled by later messages, and sometimes stayed blank. This widget
+opens with its whole state.
 """
 
 from __future__ import annotations
 
-import importlib.resources
 import json
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +14,7 @@ import anywidget
 import plotly.graph_objects as go
 import traitlets
 
-from kernelviz.views.screen import CONFIG, Drawing, to_json
+from kernelviz.views.screen import CONFIG, Drawing, plotly_js, to_json
 
 
 class ZoomingChart(anywidget.AnyWidget):
@@ -48,8 +47,7 @@ class ZoomingChart(anywidget.AnyWidget):
         plain = json.loads(figure.to_json()) | {"config": CONFIG}
         layout = plain["layout"]
         added = plain["data"][len(redraw(layout["xaxis"]["range"], layout["yaxis"]["range"]).data) :]
-        script = importlib.resources.files("plotly") / "package_data" / "plotly.min.js"
-        super().__init__(library=script.read_bytes(), drawing=to_json(plain))
+        super().__init__(library=plotly_js(), drawing=to_json(plain))
 
         def zoomed(_widget: Any, ranges: dict[str, Any], _buffers: Any) -> None:
             fresh = redraw(ranges["x"], ranges["y"])

@@ -180,3 +180,7 @@ def test_a_figure_and_tables_compile_in_latex(tmp_path):
     text = "".join(page.extract_text() for page in pypdf.PdfReader(tmp_path / "paper.pdf").pages)
     assert "tensor cores" in text
     assert "=1+1" in text
+
+
+def test_a_stack_with_a_table_has_the_height_asked_for():
+    assert pdf_page([warps(), every_kind()["table"]], height=4).mediabox.height == pytest.approx(288)
