@@ -14,7 +14,7 @@ from kernelviz.frozen import FrozenDict
 from kernelviz.hardware import DTYPE_BYTES, GPU
 from kernelviz.pipeline import Buffer, Edge, Limits, Op
 
-TENSOR, VECTOR, SPECIAL, COPY, STORE = "tensor cores", "FP32 units", "exp units", "load issue", "store path"
+TENSOR, VECTOR, SPECIAL, COPY, STORE = "tensor cores", "FP32 units", "exp units", "load path", "store path"
 SHARED, LINK = "shared memory", "the SM's link to L2"
 SCHEDULERS = 4
 TMEM_LANES = 128
@@ -74,7 +74,14 @@ class Costs:
         return stages if self.specialised or instruction != "mma.sync" else max(1, stages - 1)
 
     def load(
-        self, name: str, size: int, *, batch: int = 0, row_bytes: int = 128, tma: bool | None = None, **fields: Any
+        self,
+        name: str,
+        size: int,
+        *,
+        batch: int = 0,
+        row_bytes: int = 128,
+        tma: bool | None = None,
+        **fields: Any,
     ) -> Op:
         """`size` bytes from global memory, contiguous for `row_bytes` at a time.
 
@@ -83,14 +90,14 @@ class Costs:
         gpu, rate = self.gpu, link_bytes_per_clock(self.gpu, row_bytes)
         draws = {LINK: math.ceil(size / rate)}
         if self.specialised and gpu.copy == "tma" if tma is None else tma:
-            issue = hold = _TMA_ISSUE
+            issue = _TMA_ISSUE
         else:
             issue = _COPY_ISSUE * self.copy_instructions(size)
-            hold = math.ceil(size / gpu.shared_bytes_per_clock / SCHEDULERS)
             draws[SHARED] = math.ceil(size / gpu.shared_bytes_per_clock)
         latency = math.ceil(gpu.load_latency + max(issue, max(size, batch) / rate))
         fields = {"kind": "load", "variable": True, **fields}
-        return Op(name, COPY, min(hold, issue), latency, issue=issue, draws=FrozenDict(draws), **fields)
+        # Loads queue and do not exclude each other, so they draw on the link and hold no unit.
+        return Op(name, COPY, 0, latency, issue=issue, draws=FrozenDict(draws), **fields)
 
     def copy_instructions(self, size: int) -> int:
         """The 16-byte copies that each thread issues to move `size` bytes."""

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from kernelviz.model.simulation import Run
 
 MOST_TILES = 4
+# Of tiles longer than this, two are enough to show how one hands over to the next.
+_LONG_TILE_OPS = 250
 MOST_OPS = 40_000
+_NOTICEABLE = 1.02
 
 
 def warps(run: Run, block: int | None, critical: bool) -> Timeline:
@@ -30,7 +33,8 @@ def warps(run: Run, block: int | None, critical: bool) -> Timeline:
     if not len(own):
         raise KernelvizError(f"Block {block} has no work. Pick one from the block column of run.sms.spans.")
     split = own[items.partial[own] | (items.peers[own] > 0)][:MOST_TILES]
-    shown = np.union1d(own[: MOST_TILES - len(split)], split)
+    count = 2 if items.k_count[own[0]] * len(schedule.loop.ops) > _LONG_TILE_OPS else MOST_TILES
+    shown = np.union1d(own[: min(count, MOST_TILES - len(split))], split)
     most_trips = max(1, MOST_OPS // len(shown) // len(schedule.loop.ops))
     tiles = [Tile(min(int(items.k_count[item]), most_trips), _after(run, item)) for item in shown]
     title = f"{schedule.loop.name or run.kernel.title} on {run.gpu.name}: block {block}"
@@ -50,10 +54,10 @@ def _throttles(run: Run, shown: np.ndarray) -> list[Throttle]:
     sharing = float(ran.demand.sharing[during] @ lengths / lengths.sum())
     slowdown = float(np.diff(ran.us)[1:][during].sum() * ran.clock_ghz * 1e3 / lengths.sum())
     throttles = []
-    if sharing > 1.005:
+    if sharing > _NOTICEABLE:
         users = [op.name for op in ops if run._busiest in op.holds or run._busiest in op.draws]
         throttles.append(Throttle(users, ii * sharing, f"{run._busiest}, shared with other blocks"))
-    if slowdown > sharing * 1.005:
+    if slowdown > sharing * _NOTICEABLE:
         movers = [op.name for op in ops if op.variable or op.unit == STORE]
         throttles.append(Throttle(movers, ii * slowdown, f"{memory_level(ran, run, during)[0]} bandwidth"))
     return throttles

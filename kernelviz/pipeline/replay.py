@@ -17,7 +17,7 @@ from kernelviz.timeline import Bracket, Timeline
 MAX_OPS_RUN = 200_000
 IN_FLIGHT = "loads in flight"
 _COLUMNS = ["lane", "start", "end", "label", "kind", "op", "iteration", "tile", "phase", "cause", "slot"]
-_ITERATIONS_IN_VIEW = 5
+_OPS_IN_VIEW = 48
 # A time, and what it is the time of.
 Moment = tuple[float, str]
 
@@ -77,6 +77,8 @@ class _Block:
         lane = role and self.role_lane(role, tile)
         idle_since = self.free[lane] if lane else 0.0
         start, cause = max([(idle_since, ""), *waits], key=lambda wait: wait[0])
+        if role and self.turns[role] > 1 and tile and iteration == 0:
+            cause = "its turn"
         go = self.last_go[op.name] = max(start, allowed)
         kind, about = op.kind or op.unit, (op.name, iteration, tile, phase)
         if lane and start > idle_since:
@@ -208,20 +210,29 @@ def replay(
 
 
 def _marks(block: _Block, trips: int) -> tuple[tuple[Bracket, ...], tuple[float, float] | None]:
-    """A bracket over one steady iteration, and a view of the first few if there are too many to read."""
-    schedule = block.schedule
+    """A bracket over one steady iteration, and a part to open on if the whole has too many ops to read.
+
+    A short body opens on the change from its first tile to the next, and any other on its first iterations.
+    """
+    schedule, size = block.schedule, len(block.loop.ops)
     if trips < 2:
         return (), None
     last = max(schedule.start, key=schedule.start.__getitem__)
-    starts = [block.ran[last, trip][0] for trip in range(min(trips, 4 * _ITERATIONS_IN_VIEW))]
-    # Full buffers let the first iterations run in a burst, so take the first that runs at the steady pace.
+    starts = [block.ran[last, iteration][0] for iteration in range(block.iterations)]
+    in_view = max(3, _OPS_IN_VIEW // size)
+    between_tiles = in_view > 8 and in_view // 2 < trips < block.iterations
+    first = trips - in_view // 2 if between_tiles else 0
+    # Full buffers let iterations run in a burst, so take the first that runs at the steady pace.
     pace = max(schedule.ii, *(throttle.cycles for throttle in block.throttle.values()), 0)
-    marked = min(range(len(starts) - 1), key=lambda trip: round(abs(starts[trip + 1] - starts[trip] - pace)))
+    candidates = range(first, min(trips - 1, first + 2 * in_view))
+    marked = min(candidates, key=lambda trip: round(abs(starts[trip + 1] - starts[trip] - pace)))
     begin, end = starts[marked], starts[marked + 1]
     label = f"II = {schedule.ii:,}"
-    if round(end - begin) != schedule.ii:
+    if abs(end - begin - schedule.ii) > 1:
         label = f"{end - begin:,.0f} here ({label})"
-    shown = marked + _ITERATIONS_IN_VIEW - 1
-    crowded = block.iterations * len(schedule.loop.ops) > 150 and shown < len(starts)
-    view = (0.0, starts[shown if len(schedule.loop.ops) > 4 else -1]) if crowded else None
-    return (Bracket(begin, end, label),), view
+    final = min(max(first + in_view, marked + 2), len(starts) - 1)
+    crowded = block.iterations * size > 3 * _OPS_IN_VIEW
+    return (Bracket(begin, end, label),), (
+        starts[first] if first else 0.0,
+        starts[final],
+    ) if crowded else None
