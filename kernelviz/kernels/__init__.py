@@ -11,10 +11,12 @@ from kernelviz.kernels.costs import Costs
 from kernelviz.kernels.custom import kernel
 from kernelviz.kernels.flash import attention
 from kernelviz.kernels.matmul import gemm
+from kernelviz.kernels.triton import Tensor, TritonKernel, from_triton, from_ttir
 from kernelviz.kernels.work import Grid, Stream
 
 __all__ = ["Costs", "Grid", "Kernel", "Stream", "attention", "from_dict", "gemm", "kernel"]
-_MAKERS: dict[str, Callable[..., Kernel]] = {"gemm": gemm, "attention": attention}
+__all__ += ["Tensor", "TritonKernel", "from_triton", "from_ttir"]
+_MAKERS: dict[str, Callable[..., Kernel]] = {"gemm": gemm, "attention": attention, "ttir": from_ttir}
 
 
 def from_dict(data: Mapping[str, Any]) -> Kernel:

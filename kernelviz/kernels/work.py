@@ -77,11 +77,13 @@ class Grid:
     partial_bytes: float = 0
     dtype: str = "bf16"
     passes: Sequence[Pass] = ()
+    # The cycles for which a tile keeps its loop's busiest unit outside that loop. Blocks on one SM share it.
+    tile_demand: float = 0
 
     def __post_init__(self) -> None:
         settle(self, tiles=sizes("tiles", self.tiles, "mn"), batch=whole_number("batch", self.batch))
         check_tile_count(self.count)
-        for key in ("flops", "tile_reads", "tile_writes", "partial_bytes"):
+        for key in ("flops", "tile_reads", "tile_writes", "partial_bytes", "tile_demand"):
             settle(self, **{key: real_number(key, getattr(self, key), most=_MOST)})
         if isinstance(self.trips, int) or np.ndim(self.trips) == 0:
             settle(self, trips=whole_number("trips", self.trips, 0, MAX_K_STEPS))

@@ -106,7 +106,8 @@ def execute(kernel: Kernel, work: Grid, pace: Pace, blocks_per_sm: int, gpu: GPU
         return np.maximum(steps.cumsum()[:-1], 0)
 
     running = rate(length).round()
-    busy_share = rate(pace.demand * todo.k_count) / np.maximum(running, 1) if blocks_per_sm > 1 else 0.0
+    demanded = pace.demand * todo.k_count + work.tile_demand
+    busy_share = rate(demanded) / np.maximum(running, 1) if blocks_per_sm > 1 else 0.0
     demand = Demand(
         contention.sharing(running, busy_share, sms, gpu), rate(l2_bytes), rate(dram_reads), rate(dram_writes)
     )

@@ -1,0 +1,351 @@
+"""A TTIR text as a `Kernel`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from kernelviz import files
+from kernelviz.errors import KernelvizError, KernelvizWarning, unknown, whole_number
+from kernelviz.files import PathLike
+from kernelviz.frozen import FrozenDict, settle
+from kernelviz.grid.launch import MAX_K_STEPS
+from kernelviz.hardware import GPU
+from kernelviz.kernels.base import LAUNCH_KNOBS, Kernel
+from kernelviz.kernels.roles import with_knobs
+from kernelviz.kernels.triton import crew, listing, lowering, pricing, rates
+from kernelviz.kernels.triton.census import ASSUMED_TRIPS, Call, Census, census_of, dot_shape
+from kernelviz.kernels.triton.ir import DOTS, Function
+from kernelviz.kernels.triton.parser import parse
+from kernelviz.kernels.triton.traffic import traffic_of
+from kernelviz.kernels.work import Grid, check_tile_count
+from kernelviz.pipeline import Loop
+
+if TYPE_CHECKING:
+    from kernelviz.charts import Listing
+
+MAX_BYTES = 32 * files.MIB
+MAX_CONTENTS = 1 << 18
+DEFAULT_WARPS = 4
+_LAUNCH = ("cluster", *LAUNCH_KNOBS, "fixup", "blocks")
+_OWN = ("stages", "warps", "roles", "registers", "loop_line")
+
+
+def default_stages(gpu: GPU) -> int:
+    """Triton's `num_stages` where none is given: fewer on GPUs with no asynchronous copy."""
+    return 2 if gpu.copy == "registers" else 3
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class TritonKernel(Kernel):
+    """A kernel read from Triton's IR. `kv.from_ttir` and `kv.from_triton` make one."""
+
+    LOOP_KNOBS: ClassVar[tuple[str, ...]] = ("roles", "warps", "stages")
+
+    parsed: Function | None = None
+    path: str = dataclasses.field(default="", compare=False)
+    launch_grid: Any = None
+    args: Mapping[str, Any] = FrozenDict()
+    trips: Any = None
+    stages: Any = None
+    warps: Any = None
+    roles: Any = "unified"
+    registers: Any = None
+    loop_line: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.launch_grid is not None:
+            settle(self, launch_grid=checked_grid(self.launch_grid))
+        if self.loop_line is not None:
+            settle(self, loop_line=whole_number("loop_line", self.loop_line, 0))
+        if self.trips is not None:
+            settle(self, trips=_checked_trips(self.trips, self.launch_grid))
+        if self.roles == "unified" and self.warps is not None and self.warps & (self.warps - 1):
+            raise KernelvizError(f"warps is {self.warps}, and Triton needs a power of two. Use 4 or 8.")
+
+    def _call(self) -> Call:
+        assert self.parsed is not None
+        return Call(self.parsed, self.launch_grid, self.args, self.trips, self.loop_line)
+
+    @property
+    def _census(self) -> Census:
+        return census_of(self._call())
+
+    @property
+    def ttir(self) -> str:
+        """The text that was read."""
+        return self._call().function.text
+
+    @property
+    def name(self) -> str:
+        """The function's name."""
+        return self._call().function.name
+
+    @property
+    def title(self) -> str:
+        grid = self._call().grid
+        return f"{self.name} on {'×'.join(map(str, _short(grid)))} blocks" if grid else self.name
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """What a simulation takes for granted, because the kernel and its arguments do not say."""
+        census, found = self._census, []
+        if census.call.grid is None:
+            found.append(f"No grid was given, so it is taken as {_short(census.grid)}. Give grid=.")
+        for loop, trips in census.guessed.items():
+            remedy = "trips= or " * (trips == ASSUMED_TRIPS or loop is census.main) + self._missing
+            found.append(f"The loop at line {loop.source_line} is taken to run {trips}×. Give {remedy}.")
+        if (
+            any("tt.warp_specialize" in loop.text for loop in census.call.function.loops)
+            and self.roles == "unified"
+        ):
+            found.append('It asks for warp_specialize, and is simulated without. Give roles="cooperative".')
+        return tuple(found)
+
+    @property
+    def _missing(self) -> str:
+        return "the arguments that set its bounds, as args={name: value}"
+
+    def source(self, op: str | None = None) -> Listing:
+        """The Python that the kernel came from, or its TTIR where that file is not found, at the line of an op."""
+        return listing.listing(self._census.flow, self.path, op)
+
+    def loop(self, gpu: GPU) -> Loop:
+        census = self._census
+
+        def build(preset: str) -> Loop:
+            return lowering.loop_of(census, gpu, self.stages, self.warps, preset)
+
+        return with_knobs(build, crew.presets(census, gpu), self.roles, self.registers)
+
+    def grid(self, gpu: GPU) -> Grid:
+        census = self._census
+        if assumed := self.assumptions:
+            warnings.warn(
+                f"The time of {self.name} is a guess. {' '.join(assumed)}", KernelvizWarning, stacklevel=1
+            )
+        largest = max(
+            census.call.function.named(*DOTS), key=lambda dot: math.prod(dot_shape(dot)), default=None
+        )
+        dtype = pricing.mma_type(largest, gpu)[0] if largest else "fp16"
+        return Grid(
+            **traffic_of(census).fields, dtype=dtype, tile_demand=lowering.outside_demand(self.loop(gpu))
+        )
+
+    def presets(self, gpu: GPU) -> tuple[str, ...]:
+        return crew.presets(self._census, gpu)
+
+    def expert(self, gpu: GPU) -> Self | None:
+        if self.roles != "auto" and not isinstance(self.roles, Mapping):
+            return None
+        return self._with(roles=crew.Crew.of(self._census, gpu, self.warps, "auto").expert)
+
+    def options(self, knob: str, gpu: GPU) -> Sequence[Any]:
+        """Triton's defaults come first. The order of tiles and whether they persist are the kernel's own."""
+        if knob == "roles":
+            return [preset for preset in self.presets(gpu) if preset != "auto"]
+        if knob == "warps":
+            return (
+                [8, 4]
+                if self.roles != "unified"
+                else [DEFAULT_WARPS, 8, 2, 16, 1][: 3 if self._multiplies else 5]
+            )
+        if knob == "stages":
+            first = default_stages(gpu)
+            prefetches = self._multiplies or self.roles != "unified"
+            return list(dict.fromkeys([first, 2, 4, 5, 1])) if prefetches and self._census.main else [first]
+        if knob == "split":
+            return ["data_parallel"]
+        if knob in ("order", "group") and not self._follows_cutlass:
+            return [getattr(traffic_of(self._census), knob)]
+        if knob == "persistent" and not (self._follows_cutlass or self.is_stream_k or self.blocks):
+            return [len(self._census.path) > 1]
+        return super().options(knob, gpu)
+
+    @property
+    def _multiplies(self) -> bool:
+        return any(self._call().function.named(*DOTS))
+
+    def _with(self, **changes: Any) -> Self:
+        if changes.get("persistent") and self.blocks is None and len(self._census.path) > 1:
+            changes.setdefault("blocks", self._census.blocks)
+        return super()._with(**changes)
+
+    def settings(self) -> dict[str, Any]:
+        given = {"grid": self.launch_grid and _short(self.launch_grid), "trips": self.trips}
+        return given | {name: getattr(self, name) for name in (*_OWN, *_LAUNCH)}
+
+    def replace(self, **changes: Any) -> Self:
+        for name in changes.keys() - self.settings().keys():
+            raise unknown("knob", name, self.settings())
+        if "grid" in changes:
+            changes["launch_grid"] = changes.pop("grid")
+        return super().replace(**self._relaunched(changes) if "launch_grid" in changes else changes)
+
+    def _relaunched(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """A kernel that a simulation filled in has the order and the blocks of its old grid."""
+        stale = ("order", "group", "persistent", "blocks") if self.blocks and self.group else ()
+        return dict.fromkeys(stale) | changes
+
+    def as_text(self) -> TritonKernel:
+        """This very configuration, as `from_ttir` would give it."""
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        args = {name: list(value) if isinstance(value, tuple) else value for name, value in self.args.items()}
+        return {
+            **super().to_dict(),
+            "kind": "ttir",
+            "ttir": self.ttir,
+            "args": args,
+            "roles": _plain(self.roles),
+        }
+
+    def _arguments(self) -> list[str]:
+        plain = {"fixup": "owner", "roles": "unified"}
+        return [
+            self._argument(name, value) for name, value in self.settings().items() if value != plain.get(name)
+        ]
+
+    def _code(self, ttir: str) -> str:
+        return f"kv.from_ttir({', '.join([ttir, *[f'args={dict(self.args)!r}'] * bool(self.args), *self._arguments()])})"
+
+    def code(self) -> str:
+        return self._code(repr(self.path or self.ttir))
+
+    def __repr__(self) -> str:
+        return self.code() if self.path or not self.parsed else self._code(f"<the TTIR of {self.name}>")
+
+
+def _plain(roles: Any) -> Any:
+    if not isinstance(roles, Mapping):
+        return roles
+    return {op: role if isinstance(role, str) else list(role) for op, role in roles.items()}
+
+
+def _short(grid: Sequence[int]) -> tuple[int, ...]:
+    """A grid without the ones at its end."""
+    return tuple(grid[: max([1, *(place for place, side in enumerate(grid, 1) if side > 1)])])
+
+
+def checked_grid(grid: Any) -> tuple[int, int, int]:
+    """One to three whole numbers as three."""
+    sides = list(grid) if isinstance(grid, tuple | list) or np.ndim(grid) == 1 else [grid]
+    if not 1 <= len(sides) <= 3:
+        raise KernelvizError(f"grid must be one to three numbers of blocks, not {grid!r:.100}.")
+    x, y, z = (whole_number("A side of grid", side) for side in (*sides, 1, 1)[:3])
+    check_tile_count(x * y * z)
+    return x, y, z
+
+
+def _checked_trips(trips: Any, grid: tuple[int, int, int] | None) -> int | tuple[int, ...]:
+    if not isinstance(trips, tuple | list | np.ndarray):
+        return whole_number("trips", trips, 0, MAX_K_STEPS)
+    if grid is None:
+        raise KernelvizError(
+            "A list of trips is for the blocks of a grid. Give grid= as well, or one number."
+        )
+    table = np.asarray(trips, object)
+    shape = (*table.shape, 1, 1)[:3]
+    if table.shape != (math.prod(grid),):
+        if table.ndim > 3 or any(side not in (1, whole) for side, whole in zip(shape, grid, strict=False)):
+            raise KernelvizError(
+                f"trips has the shape {table.shape}. Give one for each of the {_short(grid)} blocks."
+            )
+        table = np.broadcast_to(table.reshape(shape), grid).ravel("F")
+    return tuple(whole_number("trips", count, 0, MAX_K_STEPS) for count in table)
+
+
+def _checked_args(args: object, function: Function) -> FrozenDict[Any]:
+    if not isinstance(args, Mapping):
+        raise KernelvizError(f"args must be a dict from an argument's name to its value, not {args!r:.100}.")
+    declared, known = {value.name[1:]: value.type for value in function.arguments}, {}
+    for name, value in args.items():
+        if name not in declared:
+            raise unknown("argument", name, declared)
+        if declared[name].points:
+            contents = np.asarray(value, object).ravel()
+            whole_number(f"The length of {name}", contents.size, 1, MAX_CONTENTS)
+            known[name] = tuple(
+                whole_number(f"An element of {name}", n, -(1 << 63), (1 << 63) - 1) for n in contents
+            )
+        elif not declared[name].is_float:
+            number = int(value) if isinstance(value, bool) else value
+            known[name] = whole_number(name, number, -(1 << 63), (1 << 63) - 1)  # type: ignore[assignment]
+    return FrozenDict(known)
+
+
+def warn_of_unpriced(function: Function) -> None:
+    """Name the ops that a simulation leaves out."""
+    if unpriced := rates.without_cost(function):
+        listed = ", ".join(f"{name:.60} (line {line})" for name, line in list(unpriced.items())[:20])
+        message = f"{function.name} has ops with no cost here, so they take no time: {listed}."
+        warnings.warn(message + " And others." * (len(unpriced) > 20), KernelvizWarning, stacklevel=3)
+
+
+def option_names(settings: dict[str, Any]) -> dict[str, Any]:
+    """Settings with Triton's names for its options turned into ours."""
+    ours = {"num_stages": "stages", "num_warps": "warps", "maxnreg": "registers"}
+    for theirs in ours.keys() & settings.keys():
+        if settings.get(ours[theirs], settings[theirs]) != settings[theirs]:
+            raise KernelvizError(f"{theirs} and {ours[theirs]} are one setting. Give only one of them.")
+    return {ours.get(name, name): value for name, value in settings.items()}
+
+
+def from_ttir(
+    ttir: PathLike,
+    grid: Any = None,
+    trips: Any = None,
+    *,
+    args: Mapping[str, Any] | None = None,
+    **knobs: Any,
+) -> TritonKernel:
+    """A kernel from the TTIR of Triton 3.6 or later. Triton itself is not needed.
+
+    Parameters
+    ----------
+    ttir
+        The path of a .ttir file, or the text itself, as in `compiled.asm["ttir"]`.
+    grid
+        One to three numbers of blocks. `fit` needs none. Without it, `simulate` takes about 1,000 and warns.
+    trips
+        How often the main loop runs: one number, or an array with the grid's shape. It also serves for other inner
+        loops with unknown bounds. Left out, each block's trips are worked out from the grid and `args`; where
+        those do not say, `simulate` takes 32 and warns.
+    args
+        Integer arguments by name, such as {"K": 4096}. A pointer to integers may be given its contents.
+    stages, warps
+        Triton's `num_stages` and `num_warps`. Left out they are its defaults, or the nearest that fit.
+    roles, registers
+        As for `kv.attention`. The default is "unified", as Triton compiles it; None lets `tune` search.
+    loop_line
+        The line of the loop to schedule in detail. The default is the inner loop that does most work.
+
+    Raises
+    ------
+    KernelvizError
+        With a line number, for text that is cut off or is not TTIR. An op with no cost gives a `KernelvizWarning`.
+
+    Examples
+    --------
+    >>> import kernelviz as kv
+    >>> path = files.bundled("data") / "triton" / "3.9" / "gemm_ptr.ttir"
+    >>> kv.fit(from_ttir(path, stages=3, warps=8), "H100").shared_bytes
+    98304
+    """
+    is_text = isinstance(ttir, str) and ("\n" in ttir or "{" in ttir or not ttir.strip())
+    if is_text and len(str(ttir)) > MAX_BYTES:
+        raise KernelvizError(f"This TTIR is past the limit of {MAX_BYTES // files.MIB} MiB.")
+    text = str(ttir).removeprefix("\ufeff") if is_text else files.read_text(ttir, "TTIR file", MAX_BYTES)
+    function = parse(text)
+    warn_of_unpriced(function)
+    known = _checked_args({} if args is None else args, function)
+    kernel = TritonKernel(parsed=function, path="" if is_text else str(ttir), args=known)
+    return kernel.replace(grid=grid, trips=trips, **option_names(knobs))

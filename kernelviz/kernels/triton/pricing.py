@@ -1,0 +1,175 @@
+"""A node as an `Op`, at the same costs as the built-in kernels' ops."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernelviz.frozen import FrozenDict
+from kernelviz.hardware import GPU
+from kernelviz.kernels.costs import Costs
+from kernelviz.kernels.triton import alignment
+from kernelviz.kernels.triton.census import Census, dot_shape
+from kernelviz.kernels.triton.flow import Node
+from kernelviz.kernels.triton.ir import Operation
+from kernelviz.kernels.triton.registers import memory_of
+from kernelviz.kernels.triton.staging import FMA, Staging
+from kernelviz.pipeline import Op
+from kernelviz.pipeline.parts import MAX_CYCLES
+
+# The products that stand in for one of full FP32.
+_PASSES = {"tf32x3": 3, "bf16x3": 1.5, "bf16x6": 3}
+# Issue slots to unpack and scale an element where the tensor cores cannot, and the cost of a narrow access
+# beside one of 16 bytes. Both are assumed.
+_UNPACK_SLOTS, _NARROW_SHARE = 3, 0.4
+
+
+def mma_type(dot: Operation, gpu: GPU) -> tuple[str, float]:
+    """The dtype whose rate a dot runs at, and by how much its depth is multiplied to do so."""
+    element = dot.operands[0].type.element
+    if dot.name == "tt.dot_scaled":
+        formats = {dot.word("lhs"), dot.word("rhs")}
+        if not _scales_natively(dot, gpu):
+            return "bf16", 1
+        return "fp8", 0.5 if formats == {"e2m1"} else 1
+    if element == "i8":
+        return ("fp8", 1) if gpu.fp8_flops else ("fp16", 0.5)
+    if element.startswith("f8"):
+        return "fp16" if element == "f8E5M2" and not gpu.fp8_flops else "fp8", 1
+    if element in ("f32", "f64") and gpu.tf32_flops:
+        return "tf32", _PASSES.get(dot.word("inputPrecision"), 1)
+    return "bf16" if element == "bf16" else "fp16", 1
+
+
+def _scales_natively(dot: Operation, gpu: GPU) -> bool:
+    return bool(gpu.tmem_columns) and not {dot.word("lhs"), dot.word("rhs")} & {"bf16", "fp16"}
+
+
+def scaled(op: Op, factor: float) -> Op:
+    """An op that runs `factor` times as often as it is drawn."""
+    if factor == 1:
+        return op
+
+    def times(cycles: int) -> int:
+        return min(math.ceil(cycles * factor), MAX_CYCLES)
+
+    also, draws = (FrozenDict({name: times(n) for name, n in table.items()}) for table in (op.also, op.draws))
+    return dataclasses.replace(
+        op, cycles=times(op.cycles), latency=times(op.ready), issue=times(op.busy), also=also, draws=draws
+    )
+
+
+def together(name: str, ops: Sequence[Op], cycles: float, repeats: float = 1, **fields: Any) -> Op:
+    """One op that keeps its warps for `cycles`, in which it does the work of `ops` `repeats` times."""
+    holds: Counter[str] = Counter()
+    draws: Counter[str] = Counter()
+    for op in ops:
+        holds.update(op.holds)
+        draws.update(op.draws)
+    unit = holds.most_common(1)[0][0]
+    kind = max((op for op in ops if op.unit == unit), key=lambda op: op.cycles, default=ops[0]).kind
+    whole = min(math.ceil(cycles), MAX_CYCLES)
+    also, drawn = (
+        {key: min(math.ceil(n * repeats), whole) for key, n in table.items()} for table in (holds, draws)
+    )
+    return Op(name, unit, also.pop(unit), whole, issue=whole, also=also, draws=drawn, kind=kind, **fields)
+
+
+@dataclass(frozen=True)
+class Pricer:
+    """Prices the nodes of one launch. Loads are issued by `loader_warps` warps."""
+
+    census: Census
+    staging: Staging
+    loader_warps: int
+
+    def op(self, node: Node, name: str, parts: int, warps: int, **fields: Any) -> Op:
+        """One of `parts` equal shares of a node, run by `warps` warps."""
+        costs = Costs(self.staging.gpu, warps, self.staging.specialised)
+        make = {"dot": self._dot, "math": self._math, "load": self._load}.get(node.kind, self._store)
+        return make(node, name, parts, costs, {"line": node.op.source_line, **fields})
+
+    def size(self, node: Node) -> int:
+        """The bytes that an access moves, on average."""
+        return max(1, math.ceil(node.op.moved.type.bytes * self.census.filled[node]))
+
+    def _dot(self, node: Node, name: str, parts: int, costs: Costs, fields: dict[str, Any]) -> Op:
+        dot, gpu = node.op, costs.gpu
+        (batch, m, n, k), (dtype, depth) = dot_shape(dot), mma_type(dot, gpu)
+        rows, instruction = -(-batch * m // parts), self.staging.instruction[dot]
+        if instruction == FMA:
+            return costs.vector(name, rows * n * k * dot.operands[0].type.bits / 32, **fields)
+        a_in_shared = self.staging.operands[dot][0].memory == "shared"
+        shape = rows, n, math.ceil(k * depth)
+        op = costs.mma(name, shape, dtype, instruction=instruction, a_in_shared=a_in_shared, **fields)
+        if dot.name == "tt.dot_scaled" and not _scales_natively(dot, gpu):
+            sides = [
+                side for side, word in ((rows, "lhs"), (n, "rhs")) if dot.word(word) not in ("bf16", "fp16")
+            ]
+            unpack = costs.vector(name, _UNPACK_SLOTS * k * sum(sides))
+            also = {unpack.unit: unpack.cycles}
+            return dataclasses.replace(
+                op, latency=op.ready + unpack.busy, issue=op.busy + unpack.busy, also=also
+            )
+        return op
+
+    def _moved(self, node: Node) -> tuple[Counter[str], Counter[str]]:
+        """The bytes that a node reads from each memory, and those that it writes."""
+        read: Counter[str] = Counter()
+        written: Counter[str] = Counter()
+        for value in {*(link.value for link in node.links), *node.outer}:
+            dot = self.staging.dot_behind(value) if value.owner and value.owner.carried else None
+            read[memory_of(self.staging, dot.results[0] if dot else value)] += value.type.bytes
+        for value in (value for op in node.ops for value in op.results):
+            written[memory_of(self.staging, value)] += value.type.bytes
+        return read, written
+
+    def _math(self, node: Node, name: str, parts: int, costs: Costs, fields: dict[str, Any]) -> Op:
+        read, written = self._moved(node)
+        return costs.vector(
+            name,
+            node.slots / parts,
+            exps=node.specials / parts,
+            # A thread holds a whole row of tensor memory, so it reduces that with no shuffles.
+            reduces=node.reduces and "tcgen05" not in self.staging.instruction.values(),
+            tmem_loaded=read["tensor"] / parts,
+            tmem_stored=written["tensor"] / parts,
+            shared_bytes=(read["ring"] + written["shared"]) / parts,
+            **fields,
+        )
+
+    def _narrowness(self, access: Operation) -> float:
+        if (
+            self.staging.uses_tma(access)
+            or access.moved.type.count <= self.staging.warps * self.staging.gpu.warp_size
+        ):
+            return 1
+        width = 1 if "descriptor" in access.name else alignment.width(self.staging.flow.function, access, 1)
+        return max(1, _NARROW_SHARE * 128 / (width * max(8, access.moved.type.bits)))
+
+    def _load(self, node: Node, name: str, parts: int, costs: Costs, fields: dict[str, Any]) -> Op:
+        # Loads that one node waits for are asked for together, and land together.
+        body = self.staging.flow.bodies[node.op.scope]
+        reader = next((other for other in body if any(link.source is node for link in other.links)), None)
+        beside = {link.source for link in reader.links if link.source.kind == "load"} if reader else set()
+        batch = sum(map(self.size, beside))
+        op = costs.load(
+            name, -(-self.size(node) // parts), batch=batch, tma=self.staging.uses_tma(node.op), **fields
+        )
+        extra = math.ceil(op.busy * (self._narrowness(node.op) - 1))
+        return dataclasses.replace(op, issue=op.busy + extra, latency=op.ready + extra)
+
+    def _store(self, node: Node, name: str, parts: int, costs: Costs, fields: dict[str, Any]) -> Op:
+        op = costs.store(name, -(-self.size(node) // parts), **fields)
+        in_tmem = (
+            costs.vector(name, tmem_loaded=self._moved(node)[0]["tensor"] / parts).busy
+            - costs.vector(name).busy
+        )
+        busy = max(op.busy, math.ceil((op.busy - op.cycles) * self._narrowness(node.op))) + in_tmem
+        # An atomic whose old value is used has to come back from L2.
+        waits = any(self.staging.flow.users[result] for result in node.op.results)
+        return dataclasses.replace(op, issue=busy, latency=busy + waits * costs.gpu.l2_latency)

@@ -1,0 +1,300 @@
+"""A Triton function as a `Kernel`, whose constexprs are knobs."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from kernelviz.errors import KernelvizError
+from kernelviz.frozen import FrozenDict
+from kernelviz.hardware import GPU
+from kernelviz.kernels.triton import tensors
+from kernelviz.kernels.triton.census import Call
+from kernelviz.kernels.triton.kernel import DEFAULT_WARPS, TritonKernel, option_names, warn_of_unpriced
+from kernelviz.kernels.triton.regrid import regridded
+from kernelviz.kernels.triton.tracing import Launcher, Trace
+
+# By their names, the constexprs that say how work is cut up rather than what the problem is.
+_TILE_SIDE = re.compile(r"(?i:block|tile)|^B[A-Z]$")
+_TILE_SIDES = (128, 64, 32, 256, 16)
+_MOST_FIRST_TRIES = 16
+_ANY_STAGES = 3
+_KNOBS = ("stages", "warps", "roles", "registers", "loop_line", "trips")
+_KNOBS += ("cluster", "order", "group", "split", "fixup", "persistent", "blocks")  # type: ignore[assignment]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class TracedKernel(TritonKernel):
+    """`constants` has the constexprs that can be changed, None where one is left open. `choices` lists values."""
+
+    launcher: Launcher
+    constants: FrozenDict[Any]
+    choices: FrozenDict[tuple[Any, ...]]
+
+    @property
+    def LOOP_KNOBS(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (*self.choices, *TritonKernel.LOOP_KNOBS)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("constants", ()):
+            return self.constants[name]
+        raise AttributeError(name)
+
+    def _agreeing(self, knobs: Sequence[str]) -> list[Any]:
+        """The autotune configurations that have this kernel's values of some knobs."""
+        wanted = {_parameter(self.launcher, knob): getattr(self, knob) for knob in knobs}
+        return [
+            config
+            for config in self.launcher.configs
+            if all(
+                config.all_kwargs().get(name, value) == value or value is None
+                for name, value in wanted.items()
+            )
+        ]
+
+    def _values(self, knob: str) -> list[Any]:
+        """The values of a knob in the autotune configurations that agree with the knobs before it."""
+        earlier = [name for name in self.LOOP_KNOBS[: self.LOOP_KNOBS.index(knob)] if name != "roles"]
+        every = [name for name in self.LOOP_KNOBS if name not in ("roles", knob)]
+        name = _parameter(self.launcher, knob)
+        configs = self._agreeing(every) or self._agreeing(earlier) or self.launcher.configs
+        return list(dict.fromkeys(c.all_kwargs()[name] for c in configs if name in c.all_kwargs()))
+
+    def options(self, knob: str, gpu: GPU) -> Sequence[Any]:
+        if knob not in self.LOOP_KNOBS or knob == "roles":
+            return super().options(knob, gpu)
+        if knob in self.choices:
+            current = self.constants[knob]
+            smaller = (
+                [current >> shift for shift in (1, 2, 3)] if type(current) is int and current >= 32 else []
+            )
+            return [*(self.choices[knob] or self._values(knob)), *smaller]
+        if fixed := self._set_by_heuristics(knob):
+            return [fixed]
+        listed = self._values(knob) if self.roles == "unified" and getattr(self, knob) is None else []
+        return listed or super().options(knob, gpu)
+
+    def _set_by_heuristics(self, knob: str) -> int | None:
+        name = f"num_{knob}"
+        return (
+            self._trace().options[name] if any(key == name for key, _ in self.launcher.heuristics) else None
+        )
+
+    def _filled(self) -> Iterator[TracedKernel]:
+        """This kernel with each choice of the constexprs that are left open."""
+        knob = next((name for name, value in self.constants.items() if value is None), None)
+        if knob is None:
+            yield self
+            return
+        for value in self.choices.get(knob) or self._values(knob):
+            yield from self._with(**{knob: value})._filled()
+
+    def _trace(self) -> Trace:
+        """Where constexprs are left open, that of the first choice which Triton accepts."""
+        errors = []
+        for kernel in itertools.islice(self._filled(), _MOST_FIRST_TRIES):
+            constants = FrozenDict(
+                {_parameter(self.launcher, k): value for k, value in kernel.constants.items()}
+            )
+            try:
+                return self.launcher.trace(constants, self.stages or _ANY_STAGES, self.warps or DEFAULT_WARPS)
+            except KernelvizError as error:
+                errors.append(error)
+        raise (
+            errors[0] if errors else KernelvizError(f"A constexpr of {self.name} has no value. Give it one.")
+        )
+
+    def _call(self) -> Call:
+        trace = self._trace()
+        grid = trace.grid
+        if not callable(self.launcher.grid) and self._has_moved:
+            grid = self._regridded(trace)
+        return Call(trace.function, grid, trace.known, self.trips, self.loop_line)
+
+    @property
+    def _has_moved(self) -> bool:
+        given = self.launcher.arguments
+        return any(
+            given.get(_parameter(self.launcher, k), v) != v
+            for k, v in self.constants.items()
+            if v is not None
+        )
+
+    def _regridded(self, trace: Trace) -> tuple[int, int, int]:
+        """A grid given as numbers was for the tiles as given, so it is stretched to cover the same addresses."""
+        given = {
+            k: self.launcher.arguments.get(_parameter(self.launcher, k), v) for k, v in self.constants.items()
+        }
+        first = self._with(**given)._trace()
+        return regridded(first.function, trace.function, first.grid, trace.known)
+
+    @property
+    def name(self) -> str:
+        return str(self.launcher.jit.__name__)
+
+    @property
+    def title(self) -> str:
+        with contextlib.suppress(KernelvizError):
+            return super().title
+        return self.name
+
+    @property
+    def _missing(self) -> str:
+        return "real arrays for the integer tensors that set its bounds"
+
+    def _own(self, changes: dict[str, Any]) -> dict[str, Any]:
+        own = {name: changes.pop(name) for name in self.constants if name in changes}
+        return {**changes, "constants": FrozenDict({**self.constants, **own})} if own else changes
+
+    def _with(self, **changes: Any) -> Self:
+        return super()._with(**self._own(changes))
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            **self.constants,
+            **{name: value for name, value in super().settings().items() if name != "grid"},
+        }
+
+    def replace(self, **changes: Any) -> Self:
+        changes = option_names(changes)
+        own = {name: _constant(name, changes.pop(name)) for name in self.constants if name in changes}
+        for name, value in own.items():
+            if value is None and not (
+                self.choices.get(name) or (name in self.choices and self._values(name))
+            ):
+                own[name] = self.launcher.arguments.get(_parameter(self.launcher, name), self.constants[name])
+        moved = any(value != self.constants[name] for name, value in own.items())
+        return super().replace(**self._relaunched(changes) if moved else changes)._with(**own)
+
+    def as_text(self) -> TritonKernel:
+        call, kept = self._call(), {name: getattr(self, name) for name in _KNOBS}
+        return TritonKernel(parsed=call.function, launch_grid=call.grid, args=call.known, **kept)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The configuration as TTIR, which needs no Triton to read back, but whose constexprs are fixed."""
+        return self.as_text().to_dict()
+
+    def code(self) -> str:
+        launcher = self.launcher
+        knobs = {_parameter(launcher, name) for name in self.constants}
+        fixed = [
+            f"{name}={_spelled(value)}" for name, value in launcher.arguments.items() if name not in knobs
+        ]
+        listed = [
+            f"{name}={list(self.choices[name])}"
+            for name, v in self.constants.items()
+            if v is None and self.choices[name]
+        ]
+        grid = "grid" if None in self.constants.values() else repr(self._call().grid)
+        return f"kv.from_triton({', '.join([self.name, grid, *fixed, *listed, *self._arguments()])})"
+
+
+def _spelled(argument: Any) -> str:
+    if tensors.is_descriptor(argument):
+        parts = [argument.base, list(argument.shape), list(argument.strides), list(argument.block_shape)]
+        return f"triton.tools.tensor_descriptor.TensorDescriptor({', '.join(map(repr, parts))})"
+    return repr(tensors.stand_in(argument) or argument)
+
+
+def _knob(parameter: str) -> str:
+    """A constexpr that has the name of one of a kernel's own attributes gets an underscore."""
+    return parameter + "_" * (
+        parameter in dir(TracedKernel) or parameter in TracedKernel.__dataclass_fields__
+    )
+
+
+def _parameter(launcher: Launcher, knob: str) -> str:
+    if knob in ("stages", "warps"):
+        return f"num_{knob}"
+    return knob if knob in launcher.jit.arg_names else knob.removesuffix("_")
+
+
+def _constant(name: str, value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if value is not None and not isinstance(value, int | float | str):
+        raise KernelvizError(f"{name} must be a number, a name, True or False, not {value!r:.100}.")
+    return value
+
+
+def _knobs_of(launcher: Launcher, listed: Mapping[str, Any]) -> tuple[FrozenDict[Any], FrozenDict[Any]]:
+    """The constexprs that can be changed; and for those that are searched, the values that no autotuner lists."""
+    derived = {"num_stages", "num_warps", *(name for name, _ in launcher.heuristics)}
+    constants: dict[str, Any] = {}
+    choices: dict[str, tuple[Any, ...]] = {}
+    for name in launcher.jit.arg_names:
+        tuned = any(isinstance(config.kwargs.get(name), int | float | str) for config in launcher.configs)
+        if name in derived or not (tuned or name in launcher.constexprs):
+            continue
+        value, knob = (
+            launcher.arguments.get(name, None if tuned else launcher.defaults.get(name)),
+            _knob(name),
+        )
+        absent = name not in launcher.arguments and name not in launcher.defaults
+        if name in listed:
+            constants[knob], choices[knob] = None, tuple(_constant(name, option) for option in listed[name])
+        elif tuned:
+            constants[knob], choices[knob] = value, ()
+        elif absent and _TILE_SIDE.search(name):
+            constants[knob], choices[knob] = None, _TILE_SIDES
+        elif isinstance(value, int):
+            constants[knob] = value
+            if _TILE_SIDE.search(name) and not isinstance(value, bool):
+                choices[knob] = tuple(dict.fromkeys([value, 2 * value, *[value // 2] * (value >= 32)]))
+    return FrozenDict(constants), FrozenDict(choices)
+
+
+def from_triton(function: Any, grid: Any, /, *args: Any, **meta: Any) -> TracedKernel:
+    """A kernel from a `@triton.jit` or autotuned function, given as `function[grid](*args, **meta)` would be.
+
+    No GPU is needed, and nothing is run. Constexprs that are whole numbers or flags become knobs of their own names.
+    Those of an autotuner's configurations, and those given as a list, are left open for `tune` to search.
+
+    Parameters
+    ----------
+    grid
+        A tuple, or a function of the arguments by name.
+    args, meta
+        A tensor may be torch's, a numpy array, a `kv.kernels.Tensor`, or anything else with a shape and a dtype.
+        The contents of small int32 and int64 tensors are read, for loops whose bounds are loaded. Beside Triton's
+        `num_stages`, `num_warps` and `maxnreg`, `meta` takes `roles`, `trips` and `loop_line` as `from_ttir` does.
+
+    Raises
+    ------
+    KernelvizError
+        If Triton is not installed, saying how to install it, or with Triton's message if it rejects the kernel.
+
+    Examples
+    --------
+    >>> grid = lambda meta: (4096 // meta["BM"], 4096 // meta["BN"])
+    >>> a = tensors.Tensor((4096, 4096), "fp16")
+    >>> from_triton(gemm_ptr, grid, a, a, a, 4096, 4096, 4096, BM=128, BN=[128, 256], BK=64)  # doctest: +SKIP
+    """
+    parameters = getattr(function, "arg_names", ())
+    ours = {name: meta.pop(name) for name in _KNOBS if name in meta and name not in parameters}
+    ours |= {name: meta.pop(name) for name in ("num_stages", "num_warps", "maxnreg") if name in meta}
+    listed = {name: meta.pop(name) for name, value in list(meta.items()) if isinstance(value, list | range)}
+    launcher = Launcher(function, grid, args, meta)
+    for name, values in listed.items():
+        if name not in launcher.constexprs or not values:
+            raise KernelvizError(
+                f"{name} is given {values!r:.100}. Only a constexpr can have a list, of one or more values."
+            )
+    if launcher.options.get("num_ctas", 1) != 1:
+        raise KernelvizError(
+            "num_ctas above 1 deals one tile to several SMs, which is not modelled. Leave it out."
+        )
+    by_position = {
+        name: launcher.arguments[name] for name in ("num_stages", "num_warps") if name in launcher.arguments
+    }
+    constants, choices = _knobs_of(launcher, listed)
+    kernel = TracedKernel(launcher=launcher, constants=constants, choices=choices).replace(
+        **by_position | ours
+    )
+    warn_of_unpriced(kernel._trace().function)
+    return kernel
