@@ -34,8 +34,8 @@ CASES = {
     "attention, Sequence": (ATTENTION, "Sequence"),
     "GEMM, Tile N": (GEMM, "Tile N"),
     "GEMM, M": (GEMM, "M"),
-    "timeline, 200 spans": (ONE_CHART.format(count=200), "Length"),
-    "timeline, 100,000 spans": (ONE_CHART.format(count=100_000), "Length"),
+    "timeline, 200 spans": (ONE_CHART.format(count=200), "length"),
+    "timeline, 100,000 spans": (ONE_CHART.format(count=100_000), "length"),
 }
 # A slider sweeps out and back. The model's caches are emptied first, so that each move has to solve.
 SWEEP = ["ArrowLeft"] * 5 + ["ArrowRight"] * 5
@@ -48,14 +48,17 @@ for cached in (block.solved, block.usual_usage, flash_loops.loop, matmul._loop):
 # From the key to the frame after the last chart has been redrawn.
 TIME_A_MOVE = """async ([handle, key]) => {
   const plots = [...document.querySelectorAll(".js-plotly-plot")].filter((plot) => plot.offsetHeight);
+  const pause = (ms) => new Promise((go) => setTimeout(go, ms));
   let painted = null;
   const note = () => requestAnimationFrame(() => setTimeout(() => (painted = performance.now())));
   plots.forEach((plot) => plot.on("plotly_afterplot", note));
   const began = performance.now();
   handle.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
-  while (painted === null && performance.now() < began + 30000) await new Promise((go) => setTimeout(go, 20));
-  await kvTest.settle(30000);
-  await new Promise((go) => requestAnimationFrame(() => setTimeout(go, 150)));
+  do {
+    await pause(100);
+    if (performance.now() > began + 20000) throw new Error("No chart was redrawn.");
+  } while (painted === null || document.querySelector(".kv-busy, [data-painting]"));
+  await pause(150);
   plots.forEach((plot) => plot.removeListener("plotly_afterplot", note));
   return painted - began;
 }"""
@@ -80,8 +83,9 @@ def slider_to_paint(notebook, rounds):
     for _ in range(rounds):
         for name, (code, label) in CASES.items():
             notebook.run(code)
+            notebook.page.wait_for_timeout(2000)  # A FigureWidget that is updated too early never redraws.
             handle = notebook.control(label).locator(".noUi-handle").element_handle()
-            for key in ["ArrowRight", "ArrowLeft", *SWEEP]:
+            for key in ["ArrowLeft", "ArrowRight", *SWEEP]:
                 notebook.execute(FORGET)
                 times[name].append(notebook.page.evaluate(TIME_A_MOVE, [handle, key]))
             del times[name][-len(SWEEP) - 2 : -len(SWEEP)]  # The first two moves warm the page up.

@@ -19,7 +19,7 @@ from pathlib import Path
 import nbformat
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 180_000
+PATIENCE_MS = 90_000
 LAPTOP = {"width": 1366, "height": 768}
 _SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -115,12 +115,18 @@ class Notebook:
         self.page.mouse.up()
         self.settle()
 
-    def drag(self, pane, left, right):
-        self.page.mouse.move(*self.point(pane, left, 0.5))
+    def drag(self, pane, left, right, top=0.5, bottom=0.5):
+        self.page.mouse.move(*self.point(pane, left, top))
         self.page.mouse.down()
-        self.page.mouse.move(*self.point(pane, right, 0.5), steps=4)
+        self.page.mouse.move(*self.point(pane, right, bottom), steps=4)
         self.page.mouse.up()
         self.settle()
+
+    def use_theme(self, theme):
+        """Switch to "light" or "dark"."""
+        self.page.emulate_media(color_scheme=theme)
+        self.page.locator(f"body[data-jp-theme-light='{str(theme == 'light').lower()}']").wait_for()
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
     def reload(self):
         self.page.evaluate("window.jupyterapp.commands.execute('docmanager:save')")

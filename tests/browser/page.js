@@ -41,36 +41,41 @@ window.kvTest = (() => {
 
   const evaluate = async (answer) => (await execute("", { answer })).user_expressions.answer;
 
-  const controls = () => [...document.querySelectorAll(".kv-control")];
-  const labelOf = (control) => control.innerText.split("\n")[0].trim() || control.textContent.trim();
+  const control = (id) => document.querySelector(`.knob-${id}`);
 
-  function reading(control) {
-    const [menu, box] = [control.querySelector("select"), control.querySelector("input")];
-    if (menu) return menu.selectedOptions[0]?.dataset.value ?? menu.value;
-    return box ? box.checked : control.querySelector(".widget-readout").textContent;
+  function place(id) {
+    const [menu, box, slider] = ["select", "input", ".noUi-target"].map((part) => control(id).querySelector(part));
+    return menu ? menu.selectedIndex : box ? Number(box.checked) : Math.round(slider.noUiSlider.get(true));
   }
 
-  function pane(canvas) {
-    const plot = canvas.querySelector(".kernelviz-chart");
-    const marks = ".barlayer .point path, .scatterlayer :is(.js-line, .point), .heatmaplayer image, .imagelayer image";
-    return {
-      text: plot.hidden ? canvas.innerText : "",
-      marks: plot.hidden ? 0 : plot.querySelectorAll(marks).length,
-      digest: plot.hidden ? null : plot.dataset.digest,
-      x: plot.hidden ? null : plot._fullLayout?.xaxis?.range,
-    };
+  // Works on a control whether or not its group is folded away.
+  function move(id, to) {
+    const [menu, box, slider] = ["select", "input", ".noUi-target"].map((part) => control(id).querySelector(part));
+    if (menu) {
+      menu.selectedIndex = to;
+      menu.dispatchEvent(new Event("change", { bubbles: true }));
+    } else if (box) {
+      if (box.checked !== Boolean(to)) box.click();
+    } else {
+      slider.noUiSlider.set(to);
+    }
   }
 
   // What a user can see of the explorer.
-  function look() {
-    const canvases = [...document.querySelectorAll(".kv-canvas")].filter((canvas) => canvas.offsetHeight);
+  function look(ids = {}) {
+    const all = (selector) => [...document.querySelectorAll(selector)];
+    const canvases = all(".kv-canvas").filter((canvas) => canvas.offsetHeight);
+    const plots = canvases.map((canvas) => canvas.querySelector(".kernelviz-chart:not([hidden])"));
+    const marks = ".barlayer .point path, .scatterlayer :is(.js-line, .js-fill, .point), :is(.heatmaplayer, .imagelayer) image";
     return {
-      figures: [...document.querySelectorAll(".kv-figure b")].map((figure) => figure.textContent),
-      errors: [...document.querySelectorAll(".kv-fault, .jp-RenderedText[data-mime-type$=stderr]")].map((e) => e.innerText),
-      controls: controls().map((control) => [labelOf(control), reading(control)]),
-      panes: canvases.map(pane),
+      figures: all(".kv-figure").map((figure) => figure.title),
+      // An error that is not one of ours is shown with its type and place.
+      faults: document.querySelector(".jp-OutputArea").innerText.match(/Traceback.*|\w+: .*\(in .*\.py:\d+\)/g) ?? [],
+      charts: plots.map((plot) => plot && [plot.layout.xaxis.range, plot.layout.yaxis.range, plot.data.length]),
+      blank: canvases.some((canvas, at) => (plots[at] ? !plots[at].querySelector(marks) : !canvas.innerText.trim())),
+      places: Object.fromEntries(Object.entries(ids).map(([name, id]) => [name, place(id)])),
     };
   }
 
-  return { settle, run, execute, evaluate, look };
+  return { settle, run, execute, evaluate, move, look };
 })();
