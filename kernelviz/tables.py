@@ -15,6 +15,7 @@ from kernelviz.files import MIB, PathLike, read_text
 
 LIMIT_BYTES = 32 * MIB
 _TITLE_LINES = 2000
+_SUMMARIES = ("total", "totals", "grandtotal", "subtotal", "sum", "average", "mean")
 _BLANKS = frozenset(["", "-", "na", "n/a", "nan", "none", "null", "<na>"])
 _FLAGS = {
     "1": True,
@@ -60,7 +61,7 @@ class Sheet:
         """The decimal marks that some cell of a column cannot be read without."""
         column = self.column(*names)
         if column not in self._marks:
-            readings = (_marks_that_read(row.text(*names)) for row in self.rows)
+            readings = (_marks_that_read(_unspaced(row.text(*names))) for row in self.rows)
             self._marks[column] = {marks[0] for marks in readings if len(marks) == 1}
         return self._marks[column]
 
@@ -94,7 +95,7 @@ class Row:
         return _FLAGS.get(word)
 
     def whole(self, *names: str) -> int | None:
-        cell = self.text(*names)
+        cell = _unspaced(self.text(*names))
         if not cell:
             return None
         # "4.000" and "4,000" are refused: each is four in one country and four thousand in another.
@@ -112,7 +113,7 @@ class Row:
 
     def number(self, *names: str) -> float | None:
         """A real number. The rest of its column tells whether 4,532 has a decimal comma."""
-        cell = self.text(*names)
+        cell = _unspaced(self.text(*names))
         if not cell:
             return None
         marks = _marks_that_read(cell)
@@ -126,6 +127,11 @@ class Row:
                     "Write the whole column with decimal points and no separators, such as 1234.5."
                 )
         return float(cell.replace("," if marks[0] == "." else ".", "").replace(",", "."))
+
+
+def _unspaced(cell: str) -> str:
+    """A number without the spaces that set its thousands apart."""
+    return re.sub(r"(?<=[0-9])\s(?=[0-9]{3}(?![0-9]))", "", cell)
 
 
 def _marks_that_read(cell: str) -> list[str]:
@@ -163,10 +169,10 @@ def read_sheet(
 
 
 def _add(sheet: Sheet, cells: list[str], line: int) -> None:
-    """Keep a row, unless it is blank, a comment, a profiler's log line, or a joined file's header."""
+    """Keep a row, unless it is blank, a comment, a total, a profiler's log line, or a second header."""
     first, width = next((cell.strip() for cell in cells if cell.strip()), ""), len(sheet.header)
     is_comment = first.startswith("#") and len(cells) < width
-    if not first or is_comment or re.match(r"==[A-Z]+==", first):
+    if not first or is_comment or simplified(first) in _SUMMARIES or re.match(r"==[A-Z]+==", first):
         return
     if simplified(cells[0]) == sheet.header[0] and [simplified(cell) for cell in cells] == sheet.header:
         return

@@ -6,7 +6,7 @@ import argparse
 import re
 import shlex
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kernelviz.errors import KernelvizError
 
@@ -18,7 +18,7 @@ _INTERRUPTED = 130
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("output", nargs="?", default="timings.csv", help="a CSV to write or to go on with")
-    several = {"nargs": "+", "action": "extend", "default": []}
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     problems = parser.add_argument_group("problems (16 GEMMs and 8 attention layers if none is given)")
     problems.add_argument("--gemm", type=_sizes, metavar="MxNxK", **several)
     problems.add_argument("--attention", type=_sizes, metavar="BATCHxHEADSxSEQxDIM", **several)

@@ -8,8 +8,9 @@ import kernelviz as kv
 from kernelviz import cli
 from kernelviz.model import Timing, constants
 
-TRUTH = kv.gpu("H100", launch_us=6.0, sustained_clock_ghz=1.1)
-SIZES = [(m, n, k) for m in (64, 512, 4096) for n in (128, 1024, 4096) for k in (64, 512, 4096)]
+TRUTH = kv.gpu("H100", launch_us=6.0, dram_efficiency=0.6)
+# From bound by the launch to bound by reading B, so that both constants show.
+SIZES = [(m, n, k) for m in (16, 64, 128) for n in (128, 16384, 32768) for k in (64, 4096, 8192)]
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +45,7 @@ def test_known_constants_are_found_and_written(result):
     written = kv.gpu(result.path)
     assert written == result.gpu
     assert written.launch_us == pytest.approx(6, rel=0.15)
-    assert written.sustained_clock_ghz == pytest.approx(1.1, rel=0.05)
+    assert written.dram_efficiency == pytest.approx(0.6, rel=0.05)
     assert written.layer_us == kv.gpu("H100").layer_us
     assert "NVIDIA H100 80GB HBM3" in kv.simulate(kv.gemm(64, 64, 64), result.path).accuracy
 

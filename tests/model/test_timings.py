@@ -67,6 +67,8 @@ def test_the_shipped_attention_rows_are_causal_layers():
         OURS.replace(",", ";").replace(".", ","),
         OURS.replace(",", ";").replace(".", ",").replace("1190", "1.190"),
         OURS.replace("1190.5", '"1,190.5"'),
+        OURS.replace("1190.5", "1\xa0190.5").replace("4096", "4 096"),
+        OURS + "Total,,4160,4224,4352,1195.032\n",
         "My timings\n\n" + OURS.replace("4.532\n", "4.532\n,,,,,\n# again\ndevice,dtype,m,n,k,time_us\n"),
     ],
 )
@@ -165,6 +167,12 @@ def test_nsights_raw_page_takes_its_problems_from_a_file(saved):
     timings = read_timings(saved(NSIGHT_RAW), problems)
     assert [(t.kernel, t.time_us) for t in timings] == [(SMALL, 12.5), (LAYER, 180.25)]
     assert timings[0].device == "NVIDIA H100 80GB HBM3"
+
+
+def test_a_nsight_launch_that_failed_is_counted_in_a_warning(saved):
+    with pytest.warns(kv.KernelvizWarning, match="1 where no duration"):
+        [timing] = read_timings(saved(NSIGHT_RAW.replace("180.25", "n/a")), SMALL)
+    assert timing.time_us == 12.5
 
 
 def test_nsight_launches_with_no_problem_are_counted_in_a_warning(saved):

@@ -30,7 +30,7 @@ class _Launch:
     id: int | None
     name: str
     device: str
-    time_us: float
+    time_us: float | None
 
 
 def is_header(header: Collection[str]) -> bool:
@@ -54,6 +54,9 @@ def readings(sheet: Sheet, problems: Problems | None) -> Iterator[Reading]:
             yield "no problem was given for the launch"
             continue
         names_of[key].add(launch.name)
+        if launch.time_us is None:
+            yield "no duration was recorded"
+            continue
         times.setdefault((by_key[key], launch.name, launch.device), []).append(launch.time_us)
     for key, names in names_of.items():
         if len(names) != 1:
@@ -81,19 +84,21 @@ def _launches(sheet: Sheet) -> Iterator[_Launch]:
         with row.located():
             if by_metric or not row.text("ID"):
                 unit = row.text("Metric Unit") if by_metric else row.text(*columns)
-            if row.text("ID") and row.text(*columns):
+            if row.text("ID"):
                 device = row.text("device__attribute_display_name")
                 yield _Launch(row.whole("ID"), row.text("Kernel Name"), device, _time(row, columns, unit))
 
 
-def _time(row: Row, columns: tuple[str, ...], unit: str) -> float:
+def _time(row: Row, columns: tuple[str, ...], unit: str) -> float | None:
+    if not row.text(*columns):
+        return None
     if not unit:
         raise KernelvizError("The duration has no unit. Keep the units that Nsight Compute wrote.")
     if unit.lower() not in _MICROSECONDS_IN:
         raise unknown("unit of time", unit, _MICROSECONDS_IN)
     scale, cell = _MICROSECONDS_IN[unit.lower()], row.text(*columns)
     # Nanoseconds are whole, so a mark before three digits sets thousands apart in any country.
-    if scale < 1 and re.fullmatch(r"[0-9]{1,3}([,.\s][0-9]{3}){1,5}", cell):
+    if scale < 1 and re.fullmatch(r"[0-9]{1,3}([,.][0-9]{3}){1,5}", cell):
         return scale * int(simplified(cell))
     return scale * (row.number(*columns) or 0)
 
