@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelviz.errors import KernelvizError
-from kernelviz.simt import barriers, compiler, lanes, layout, linking, native, ptx, regions
+from kernelviz.simt import barriers, compiler, lanes, layout, linking, memory, native, ptx, regions, values
 from kernelviz.simt.instructions import Place, Refusal
 from kernelviz.simt.sources import File
 
@@ -121,8 +122,8 @@ class Binary:
             (self._constant(item.strip(), 8 * step) % 256**step).to_bytes(step, "little")
             for item in variable.items()
         )[: variable.size]
-        memory.view(np.uint8)[: len(content)] = np.frombuffer(content, np.uint8)
-        return memory.view(np.uint8)[: variable.size]
+        words.view(np.uint8)[: len(content)] = np.frombuffer(content, np.uint8)
+        return words.view(np.uint8)[: variable.size]
 
     def _constant(self, text: str, bits: int) -> int:
         """One initial value: a number, an address, or some bytes of an address."""
@@ -138,13 +139,23 @@ class Binary:
         mask = int(found[1] or "-1", 0)
         return ((address + int(found[3] or 0)) & mask) // (mask & -mask)
 
+    def _real_pointers(self) -> dict[int, int]:
+        """For PTX with no C++ types: the parameters that are only accessed as float or double, and that size."""
+        program = self.program
+        pairs = zip(program.kernel.parameters, program.parameter_offsets, strict=True)
+        rows = {at: layout.ROWS + at for each, at in pairs if each.size == 8 and not each.is_array}
+        origins, types = values.origins(program, rows), defaultdict[int | None, set[str]](set)
+        for access in (each for block in program.blocks for each in memory.accesses(program, block)):
+            types[origins.get(access.ins[0].base)].add(access.types[-1])
+        return {at: size for at, row in rows.items() for size in (4, 8) if types[row] == {f"f{8 * size}"}}
+
     def _parameters(self, names: Sequence[str]) -> list[Parameter]:
         declared, codes = self.program.kernel.parameters, []
         probe = self.module.declarations.get("kernelviz_signature")
         if probe and self.module.text.startswith(f"// kernel: {self.program.kernel.name}\n"):
             codes = self._initial(ptx.variable(probe)).view(np.uint64).tolist()[:-1]
         names = names if len(names) == len(declared) else [""] * len(declared)
-        found = []
+        found, reals = [], {} if len(codes) == len(declared) else self._real_pointers()
         for index, (variable, offset) in enumerate(
             zip(declared, self.program.parameter_offsets, strict=True)
         ):
@@ -152,6 +163,8 @@ class Binary:
             if len(codes) == len(declared):
                 code = codes[index]
                 found.append(Parameter(*placed, chr(code & 255), code >> 10, bool(code & 256), True))
+            elif offset in reals:
+                found.append(Parameter(*placed, "f", reals[offset], True))
             else:
                 kind = "V" if variable.is_array else {"f": "f", "b": "?"}.get(variable.type[0], "i")
                 may_point = variable.size == 8 and kind in "i?"

@@ -24,7 +24,9 @@ TIME_LIMIT_S = 120
 # The user's files go by their position, so that no name can confuse the compiler or its log.
 USER_FILE = re.compile(r"/kernelviz/(\d+)")
 _HERE = Path(__file__).parent
-_MESSAGE = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?(error|warning|note)[^:\n]*: ", re.M)
+_MESSAGE = re.compile(
+    r"^(?:(.*?)\((\d+)\)|At end of source): (?:catastrophic )?(error|warning|note)[^:\n]*: ", re.M
+)
 _DEVICE_HEADER = re.compile(
     r"cuda_(fp\d+|bf16|pipeline\w*|awbarrier\w*)\.h|cooperative_groups.*|mma\.h|math_constants\.h|cuComplex\.h"
     r"|(cuda|cub|nv)/.*"
@@ -69,7 +71,7 @@ def has_compiler() -> bool:
     return _toolkit() is not None
 
 
-def _nvrtc(source: str, headers: dict[str, str], request: Request) -> dict[str, Any]:
+def _nvrtc(source: str, headers: dict[str, str], request: Request, *expressions: str) -> dict[str, Any]:
     toolkit = _toolkit()
     if toolkit is None:
         raise KernelvizError(
@@ -82,7 +84,7 @@ def _nvrtc(source: str, headers: dict[str, str], request: Request) -> dict[str, 
         *(["-arch=compute_80"] * ("-arch" not in given)),
         *(["-std=c++17"] * ("-std" not in given)),
         *("-lineinfo", "-w", f"-I{include}", f"-I{include / 'cccl'}"),
-        *(f"-D{name}={value}" for name, value in request.defines),
+        *(f"-D{name}" for name, _ in request.defines if name == "NDEBUG"),
         *request.options,
     ]
     job = {"libraries": libraries, "source": source, "headers": headers, "options": options}
@@ -90,7 +92,7 @@ def _nvrtc(source: str, headers: dict[str, str], request: Request) -> dict[str, 
     try:
         done = subprocess.run(
             command,
-            input=json.dumps(job | {"name": "kernel.cu", "expressions": [request.expression]}),
+            input=json.dumps(job | {"name": "kernel.cu", "expressions": expressions}),
             capture_output=True,
             text=True,
             timeout=TIME_LIMIT_S,
@@ -147,13 +149,17 @@ def to_ptx(request: Request) -> str:
     }
     everywhere = project.words(" ".join(file.text for file in request.files))
     opening = prelude(everywhere, declared | project.macros.keys() - words, "std" in words)
+    # As options, macros with names like T would break NVRTC's own header.
+    opening += "".join(f"\n#undef {name}\n#define {name} {value}" for name, value in request.defines)
     probe = (_HERE / "probe.cuh").read_text().replace("__KV_KERNEL", request.expression)
     dropped: list[tuple[set[str], str]] = []
     for _ in range(_MOST_ATTEMPTS):
         texts = {
             f"user_{position}": _for_nvrtc(project, position, spans) for position in range(len(request.files))
         }
-        result = _nvrtc(f'{opening}\n{texts["user_0"]}#line 1 "probe"\n{probe}', texts, request)
+        result = _nvrtc(
+            f'{opening}\n{texts["user_0"]}#line 1 "probe"\n{probe}', texts, request, request.expression
+        )
         if "ptx" in result:
             return f"// kernel: {result['symbols'][0]}\n{result['ptx']}"
         errors, before = _errors(result["log"]), len(spans)
@@ -164,6 +170,11 @@ def to_ptx(request: Request) -> str:
                 dropped += [(each.names(project.codes[position]), message) for each in culprits]
         if len(spans) == before:
             break
+    if all(position < 0 for position, _, _ in errors):  # An unclosed brace shows only in what follows it.
+        errors = (
+            _errors(_nvrtc(f"{opening}\n{texts['user_0'].rstrip()}\n", texts, request).get("log", ""))
+            or errors
+        )
     raise _failure(request, project, errors or [(-1, 0, result["log"])], dropped)
 
 
@@ -172,10 +183,10 @@ def _errors(log: str) -> list[tuple[int, int, str]]:
     marks = list(_MESSAGE.finditer(log))
     found = []
     for mark, end in zip(marks, [*(each.start() for each in marks[1:]), len(log)], strict=False):
-        file = USER_FILE.fullmatch(mark[1])
+        file = USER_FILE.fullmatch(mark[1] or "")
         text = re.sub(r"\d+ (catastrophic )?errors? detected.*", "", log[mark.start() : end], flags=re.S)
         if mark[3] == "error":
-            found.append((int(file[1]) if file else -1, int(mark[2]), text.rstrip()))
+            found.append((int(file[1]) if file else -1, int(mark[2] or 0), text.rstrip()))
     return found
 
 

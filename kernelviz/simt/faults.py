@@ -24,6 +24,8 @@ def _place_at(frame: Frame, point: int) -> Place:
     if barrier := barrier_at(frame, point):
         return barrier.place
     blocks = frame.launch.binary.program.blocks[(point & layout.POINT_BITS) // 2 :]
+    if point >= layout.LEFT_LATE:
+        return [each.place for each in blocks[0].body if not each.place.merged][-1]
     places = [instruction.place for block in blocks for instruction in block.instructions]
     return next((place for place in places if not place.merged), places[0] if places else Place(0))
 

@@ -78,7 +78,7 @@ class Instruction:
     @property
     def reads(self) -> list[str]:
         """The registers that it reads, special ones included."""
-        return [name for name in names(self.ins) if name[0] == "%"]
+        return [name for name in names(self.ins) if name.startswith("%")]
 
     @property
     def writes(self) -> list[str]:
@@ -221,7 +221,7 @@ class _Reader:
             raise Refusal(self.place, f"The PTX `{text:.60}` cannot be read.")
         op, *mods = found["opcode"].replace("::cta", "").replace("::func", "").split(".")
         op = "bar" if op == "barrier" else op
-        ins = [self._operand(part) for part in _OPERAND.findall(re.sub(r",\s+", ",", found["rest"]))]
+        ins = [self._operand(part) for part in _OPERAND.findall(re.sub(r"\s*,\s*", ",", found["rest"]))]
         outs: tuple[str, ...] = ()
         if ins and op not in _NO_RESULT and (op != "bar" or "red" in mods):
             outs = tuple(names(ins.pop(0)))

@@ -54,16 +54,22 @@ _MACROS = {
 }
 # CUDA 9 replaced these, and they no longer compile for any current GPU.
 _OLD_WARP_FUNCTIONS = ("__shfl", "__shfl_up", "__shfl_down", "__shfl_xor", "__any", "__all", "__ballot")
-_STANDARD_HEADERS = ("type_traits", "limits", "cstdint", "cstddef", "cmath", "utility", "array")
+_STANDARD_HEADERS = (
+    *("type_traits", "limits", "cstdint", "cstddef", "cmath", "utility", "array"),
+    *(f"__algorithm/{name}.h" for name in ("min", "max", "clamp")),
+)
+_OFTEN_UNQUALIFIED = {"numeric_limits", "is_same", "is_same_v", "enable_if", "enable_if_t"}
 
 
 def prelude(words: Set[str], declared: Set[str], uses_std: bool) -> str:
     """Definitions for the standard names among `words` that are not among the user's `declared` ones."""
     wanted = sorted(words - declared)
     lines = ["namespace std {}"]
-    if uses_std:
+    if uses_std or not _OFTEN_UNQUALIFIED.isdisjoint(wanted):
         lines += [f"#include <cuda/std/{header}>" for header in _STANDARD_HEADERS]
         lines.append("namespace std { using namespace ::cuda::std; }")
+        # The user's `using namespace std` is dropped, as it would make every maths function ambiguous.
+        lines += [f"using std::{word};" for word in wanted if word in _OFTEN_UNQUALIFIED]
     lines += [f"typedef {_TYPES[word]} {word};" for word in wanted if word in _TYPES]
     lines += [f"#ifndef {word}\n#define {word} {_MACROS[word]}\n#endif" for word in wanted if word in _MACROS]
     for word in wanted:

@@ -104,23 +104,25 @@ class Project:
             return False
         return declaration.is_function or "const" not in words or "*" in declaration.head.partition("=")[0]
 
+    def _with_members(self, position: int, declaration: Declaration) -> Iterator[Declaration]:
+        """A declaration, and for a class its member functions, at any depth."""
+        yield declaration
+        if declaration.is_type and declaration.body < declaration.end:
+            code = self.codes[position]
+            closing = max(code.rfind("}", declaration.body, declaration.end), 0)
+            for member in declarations.split(code, self.macros, declaration.body + 1, closing):
+                is_code = member.is_function and not re.search(r"=\s*(default|delete)\b|\(\s*\*", member.head)
+                if is_code or member.is_type:
+                    yield from self._with_members(position, member)
+
     def host_spans(self) -> set[tuple[int, int, int]]:
         """The file, start and end of each host declaration, member functions included."""
-        spans = set()
-
-        def visit(position: int, declaration: Declaration, is_member: bool) -> None:
-            code = self.codes[position]
-            if declaration.is_type and declaration.body < declaration.end:
-                closing = code.rfind("}", declaration.body, declaration.end)
-                for member in declarations.split(code, self.macros, declaration.body + 1, max(closing, 0)):
-                    visit(position, member, True)
-            elif self.is_host(declaration) and (declaration.is_function or not is_member):
-                if not re.search(r"=\s*(default|delete)\b|\(\s*\*", declaration.head) or not is_member:
-                    spans.add((position, declaration.start, declaration.end))
-
-        for position, declaration in self.items:
-            visit(position, declaration, False)
-        return spans
+        return {
+            (position, each.start, each.end)
+            for position, declaration in self.items
+            for each in self._with_members(position, declaration)
+            if self.is_host(each) or each.head.split() == ["using", "namespace", "std;"]
+        }
 
     def used_by(self, expression: str) -> tuple[set[tuple[int, Declaration]], set[str]]:
         """The device declarations that `expression` may depend on, and the words in them."""
@@ -158,8 +160,18 @@ class Project:
             for directive in DIRECTIVE.finditer(bare, start, end):
                 if directive[1] != "include":
                     text[directive.start() : directive.end()] = directive[0]
-        for file, each in self.items:
-            constant = _REAL_CONSTANT.match(self.codes[position], each.start) if file == position else None
-            if constant and text[constant.start(1)] != " ":
-                text[constant.end(1) - 1] = "texpr"  # NVRTC cannot compute one const float from another.
+        for each in (
+            each for file, top in self.items if file == position for each in self._with_members(file, top)
+        ):
+            self._make_constant(self.codes[position], each, text)
         return "".join(text)
+
+    def _make_constant(self, code: str, declaration: Declaration, text: list[str]) -> None:
+        """NVRTC cannot compute one const float from another, and takes constexpr functions for host code."""
+        real = _REAL_CONSTANT.match(code, declaration.start)
+        if real and text[real.start(1)] != " ":
+            text[real.end(1) - 1] = "texpr"
+        keyword = code.rfind("constexpr", declaration.start, code.find("(", declaration.start))
+        is_unmarked = declaration.is_function and not self.words(declaration.head) & _DEVICE
+        if is_unmarked and keyword >= 0 and text[keyword] != " " and declaration.body < declaration.end:
+            text[keyword] = "__device__ c"
