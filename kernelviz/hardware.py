@@ -78,20 +78,23 @@ class GPU:
     barrier_latency: int = _figure(0, 10**5, default=30)
 
     l2_retention: float = _figure(0.01, 1, default=0.9)
+    block_latency: float = _figure(0, 10**5, default=400)
+    contention: float = _figure(0, 0.5, default=0.2)
 
     # What a GPU achieves under load. `kv.calibrate` fits these and l2_bytes_per_clock.
     launch_us: float = _figure(0, default=2.5)
     layer_us: float = _figure(0, default=8.0)
     sustained_clock_ghz: float = _figure(0.01, 100, default=100.0)  # With the tensor cores always busy.
+    throttle_us: float = _figure(
+        0, default=200.0
+    )  # How long a kernel runs before the clock has mostly fallen.
     dram_efficiency: float = _figure(0.01, 1, default=0.85)
     write_efficiency: float = _figure(0.01, 1, default=0.65)
     cache_write_efficiency: float = _figure(0.01, 1, default=0.4)
     sm_bytes_per_clock: float = _figure(default=56)
     load_latency: float = _figure(0, 10**5, default=800)
-    block_latency: float = _figure(0, 10**5, default=400)
     fixup_latency: float = _figure(0, 10**5, default=2000)
     vector_efficiency: float = _figure(0.01, 1, default=0.55)
-    contention: float = _figure(0, 0.5, default=0.2)
 
     # Nine in ten held-out timings of `calibrated_on` were within these shares of the prediction. 0 is unknown.
     calibrated_on: str = ""

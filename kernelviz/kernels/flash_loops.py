@@ -17,6 +17,8 @@ from kernelviz.pipeline import Buffer, Edge, Loop, Once, Op, Role
 _MAX, _SCALE, _PACK = 2, 1, 3
 # FlashAttention-4 runs 10 to 25% of its exponentials as polynomials, which take about this many slots each.
 _EMULATED_SHARE, _POLYNOMIAL = 0.2, 8
+# It also rescales O only when a row's maximum has grown much. How often that is depends on the data; this is assumed.
+_RESCALED_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -205,15 +207,17 @@ def _forward(build: _Builder) -> None:
     rows, keys, depth, in_tmem = build.rows, build.shape.tile[1], build.shape.depth, build.in_tmem
     scores, output = rows * keys, rows * depth
     p_bytes = scores * build.element
+    # GPUs with tensor memory also have FP32 instructions that take two elements.
+    slots = scores / 2 if in_tmem else scores
     # Three groups leave each too few registers for P.
     p_in_shared = build.instruction == "wgmma" and build.count > 2
     build.mma("qk", (rows, keys, depth), a_in_shared=build.instruction != "mma.sync")
-    build.vector("max", _MAX * scores, reduces=not in_tmem, tmem_loaded=4 * scores * in_tmem)
+    build.vector("max", _MAX * slots, reduces=not in_tmem, tmem_loaded=4 * scores * in_tmem)
     build.exponentials(scores)
-    build.vector("pack", _PACK * scores, tmem_stored=p_bytes * in_tmem, shared_bytes=p_bytes * p_in_shared)
-    build.vector(
-        "rescale", output, "side", tmem_loaded=4 * output * in_tmem, tmem_stored=4 * output * in_tmem
-    )
+    build.vector("pack", _PACK * slots, tmem_stored=p_bytes * in_tmem, shared_bytes=p_bytes * p_in_shared)
+    rescaled = output * (_RESCALED_SHARE if in_tmem and build.costs.specialised else 1)
+    moved = 4 * rescaled * in_tmem
+    build.vector("rescale", rescaled, "side", tmem_loaded=moved, tmem_stored=moved)
     build.mma("pv", (rows, depth, keys), a_in_shared=p_in_shared)
     for source, target in (("qk", "max"), ("max", "exp"), ("exp", "pack")):
         build.edge(source, target, 4 * scores)
@@ -226,7 +230,8 @@ def _forward(build: _Builder) -> None:
     build.value("scale", 0, "max", "rescale")
     if in_tmem:
         # P overwrites S. Both MMAs go down one queue, so the next S need only wait for its turn behind P V.
-        copies = 2 if build.count == 1 and build.shape.overlap and build.shape.stages > 1 else 1
+        pipelined = build.shape.stages > 1 or build.costs.specialised
+        copies = 2 if build.count == 1 and build.shape.overlap and pipelined else 1
         build.result("S", (rows, keys), "qk", "max", copies=copies)
         pv = build.ops[build.named("pv")]
         build.edges.append(Edge(pv.name, build.named("qk"), copies, pv.cycles, buffer=build.named("S")))

@@ -10,6 +10,7 @@ from kernelviz.model.sweeping import sweep
 from kernelviz.model.timings import Timing, read_timings
 from kernelviz.model.tuner import tune
 from kernelviz.model.tuning import Tuning
+from kernelviz.model.validation import unseen_timings
 
 __all__ = [
     "Calibration",
@@ -28,4 +29,5 @@ __all__ = [
     "simulate",
     "sweep",
     "tune",
+    "unseen_timings",
 ]

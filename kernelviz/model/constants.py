@@ -25,15 +25,15 @@ CONSTANTS = {
     "launch_us": (0.2, 100),
     "layer_us": (0.1, 100),
     "sustained_clock_ghz": (0.05, 100),
+    "throttle_us": (1, 1e5),
     "dram_efficiency": (0.1, 1),
     "write_efficiency": (0.1, 1),
     "cache_write_efficiency": (0.02, 1),
     "l2_bytes_per_clock": (100, 1e5),
     "sm_bytes_per_clock": (8, 80),
-    "load_latency": (200, 1300),
+    "load_latency": (500, 1300),
     "fixup_latency": (200, 50_000),
     "vector_efficiency": (0.1, 1),
-    "contention": (0.02, 0.5),
 }
 ROUNDS, _ROUNDS_A_SLOPE = 4, 2
 MOST_ROWS_OF_A_FAMILY = 300
@@ -119,7 +119,9 @@ def fitted(timings: Sequence[Timing], gpu: GPU, progress: Callable[[float, str],
             break
         if done % _ROUNDS_A_SLOPE == 0:
             steps = np.diag(np.where(logs + _SLOPE_STEP > high, -_SLOPE_STEP, _SLOPE_STEP))
-            slopes = np.array([(_log_times(kernels, _with(gpu, logs + s)) - times) / s.sum() for s in steps]).T
+            slopes = np.array(
+                [(_log_times(kernels, _with(gpu, logs + s)) - times) / s.sum() for s in steps]
+            ).T
             responds |= np.abs(slopes).max(axis=0) > 0.01
         change = _step(times - measured, slopes * responds, logs - start, (low - logs, high - logs))
         logs = np.clip(logs + change, low, high)

@@ -55,12 +55,13 @@ def sharing(running: Any, busy_share: Any, sms: Any, gpu: GPU) -> Any:
 
 
 def clock_under_load(tensor_cycles: Any, sm_us: Any, sms_used: Any, gpu: GPU) -> Any:
-    """The clock, which falls to `sustained_clock_ghz` as the tensor cores of the busiest wave near full use.
+    """The clock, which falls to `sustained_clock_ghz` for a long kernel whose busiest wave fills the tensor cores.
 
     `tensor_cycles` is the useful work, and `sm_us` the time for which SMs would be occupied at the full clock.
     """
-    occupied = (sm_us + gpu.launch_us * sms_used) * gpu.clock_ghz * 1e3
-    duty = np.minimum(1, tensor_cycles / np.maximum(occupied, 1) * sms_used / gpu.sms)
+    duty = np.minimum(1, tensor_cycles / np.maximum(sm_us * gpu.clock_ghz * 1e3, 1) * sms_used / gpu.sms)
+    length_us = sm_us / sms_used
+    settled = np.sqrt(length_us / np.maximum(length_us + gpu.throttle_us, 1e-9))
     # Past a fall of a half, a busier kernel would be slower.
     fall = min(max(0.0, gpu.clock_ghz - gpu.sustained_clock_ghz), gpu.clock_ghz / 2)
-    return gpu.clock_ghz - fall * duty
+    return gpu.clock_ghz - fall * duty * settled

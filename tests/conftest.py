@@ -1,0 +1,20 @@
+import os
+
+import pytest
+
+
+def _fail_if_skipped(report):
+    """CI installs everything, so there a skip means that something is broken."""
+    if report.skipped and os.environ.get("KERNELVIZ_REQUIRE_ALL") and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"Skipped under KERNELVIZ_REQUIRE_ALL: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))

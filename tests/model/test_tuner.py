@@ -1,0 +1,89 @@
+import contextlib
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import kernelviz as kv
+from kernelviz.model.fitting import variants
+
+
+def exhaustive_us(kernel, gpu):
+    times = []
+    for variant in variants(kernel, kv.gpu(gpu), kernel.KNOBS):
+        with contextlib.suppress(kv.InfeasibleError):
+            times.append(kv.simulate(variant, gpu).time_us)
+    return min(times)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "gpu"),
+    [
+        (kv.gemm(1100, 2300, 2048, tile=(128, 128, 64), order="row", cluster=(1, 1), warps=8), "H100"),
+        (kv.gemm(24, 4096, 8192, tile=(32, 64, 64), order="row", stages=4), "A100"),
+        (
+            kv.gemm(
+                3000,
+                3000,
+                512,
+                roles="unified",
+                split="data_parallel",
+                persistent=False,
+                order="row",
+                warps=8,
+                stages=3,
+            ),
+            "B200",
+        ),
+        (kv.gemm(8192, 8192, 8192, tile=(128, 128, 64), stages=2, warps=4, split="data_parallel"), "MI300X"),
+        (kv.attention(1500, 128, 12, causal=True), "H100"),
+        (kv.attention(700, 64, 32), "A100"),
+    ],
+)
+def test_the_pick_is_an_exhaustive_searchs(kernel, gpu):
+    assert kv.tune(kernel, gpu)[0].time_us == pytest.approx(exhaustive_us(kernel, gpu), rel=0.002)
+
+
+@pytest.fixture(scope="module")
+def tuned():
+    return kv.tune(kv.gemm(4096, 4096, 4096, dtype="fp16", warps=8), "H100")
+
+
+def test_runs_are_sorted_keep_what_was_given_and_can_be_repeated(tuned):
+    assert len(tuned) == 8 and [run.time_us for run in tuned] == sorted(run.time_us for run in tuned)
+    assert tuned.simulated < tuned.considered / 50
+    for run in tuned:
+        assert (run.kernel.warps, run.kernel.dtype) == (8, "fp16")
+        assert kv.simulate(run.kernel, "H100").time_us == run.time_us
+    assert tuned[0].time_us <= kv.simulate(kv.gemm(4096, 4096, 4096, warps=8), "H100").time_us
+
+
+def test_with_one_knob_left_every_value_is_listed():
+    kernel = kv.simulate(kv.gemm(4096, 4096, 4096, tile=(128, 256, 64)), "H100").kernel
+    assert sorted(run.kernel.stages for run in kv.tune(kernel.replace(stages=None), "H100")) == [1, 2, 3, 4]
+    assert len(kv.tune(kernel, "H100")) == 1
+
+
+def test_results_print_for_triton_and_cutlass(tuned):
+    best = tuned[0].kernel
+    triton = SimpleNamespace(Config=lambda meta, **options: {**meta, **options})
+    first = eval(tuned.triton_configs(), {"triton": triton})[0]
+    assert (first["BLOCK_M"], first["BLOCK_N"], first["BLOCK_K"], first["num_stages"]) == (
+        *best.tile,
+        best.stages,
+    )
+    assert "cute::Shape<cute::_{}, cute::_{}, cute::_{}>".format(*best.tile) in tuned.cutlass()
+    assert list(tuned.table().frame.time_us) == [round(run.time_us, 2) for run in tuned]
+    assert tuned.chart().series[0].x == [tuned[0].fit.shared_bytes / 1024]
+
+
+def test_when_nothing_fits_it_says_why():
+    with pytest.raises(kv.InfeasibleError, match="shared memory"):
+        kv.tune(kv.gemm(4096, 4096, 4096, tile=(256, 256, 128), stages=8), "A100")
+
+
+@pytest.mark.parametrize(("gpu", "family"), [("A100", "gemm"), ("H100", "attention"), ("B200", "gemm")])
+def test_predictions_stay_near_unseen_measurements(gpu, family):
+    timings = [t for t in kv.model.unseen_timings(gpu) if family == t.kernel.FAMILY and t.time_us < 500][::12]
+    errors = [kv.tune(t.kernel, gpu, keep=1)[0].time_us / t.time_us - 1 for t in timings]
+    assert len(errors) > 15 and np.median(np.abs(errors)) < 0.11

@@ -1,0 +1,68 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import kernelviz as kv
+
+PACKAGE = Path(kv.__file__).parent
+# Imports point up this list only.
+LAYERS = [
+    ["errors", "frozen", "files", "tables", "hardware", "cache", "charts", "timeline"],
+    ["pipeline"],
+    ["grid"],
+    ["locality"],
+    ["simt"],
+    ["systolic"],
+    ["kernels"],
+    ["model"],
+    ["views"],
+    ["widgets", "lab", "magics", "measure", "commands", "cli", "__main__", "__init__"],
+]
+LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+DRAWING = {"plotly", "matplotlib", "ipywidgets", "anywidget"}
+
+
+def imports(node, lazy=False):
+    """Each imported name, and whether it is imported only when a function is called."""
+    if isinstance(node, ast.Import):
+        yield from ((alias.name, lazy) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        yield from ((f"{node.module}.{alias.name}", lazy) for alias in node.names)
+    for child in ast.iter_child_nodes(node):
+        yield from imports(child, lazy or isinstance(node, ast.FunctionDef))
+
+
+def test_imports_point_up():
+    wrong = []
+    for path in PACKAGE.rglob("*.py"):
+        level = LEVEL[path.relative_to(PACKAGE).parts[0].removesuffix(".py")]
+        for name, lazy in imports(ast.parse(path.read_text(encoding="utf-8"))):
+            root, part, *_ = [*name.split("."), ""]
+            # The one exception: a result's .figure() and .save() load the views when they are called.
+            down = root == "kernelviz" and LEVEL.get(part, 0) > level and not (lazy and part == "views")
+            if down or (root in DRAWING and level < LEVEL["views"]):
+                wrong.append(f"{path.name} imports {name}")
+    assert wrong == []
+
+
+def loaded_by(code):
+    program = f"import sys, kernelviz as kv; {code}; print(*sys.modules)"
+    return set(
+        subprocess.run(
+            [sys.executable, "-c", program], capture_output=True, text=True, check=True
+        ).stdout.split()
+    )
+
+
+def test_importing_and_simulating_load_no_solver_plotting_or_widget_library():
+    heavy = DRAWING | {"pulp", "highspy", "triton", "llvmlite"}
+    assert not loaded_by("pass") & (heavy | {"numpy"})
+    assert not loaded_by("kv.simulate(kv.attention(1024, 64), 'H100').warps") & heavy
+
+
+def test_every_public_name_exists_and_is_in_the_reference():
+    reference = (PACKAGE.parent / "docs" / "api.md").read_text(encoding="utf-8")
+    for name in kv.__all__:
+        for inner in (name, *getattr(getattr(kv, name), "__all__", ())):
+            assert f"`{inner}" in reference or f"`kv.{inner}" in reference, f"{name}: {inner}"
