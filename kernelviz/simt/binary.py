@@ -114,7 +114,7 @@ class Binary:
                 )
 
     def _initial(self, variable: ptx.Variable) -> np.ndarray:
-        memory, step = (
+        words, step = (
             np.zeros(layout.aligned(variable.size, 8) // 8, np.uint64),
             ptx.BITS[variable.type] // 8,
         )
