@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import sys
+import warnings
 from collections.abc import Sequence
 
 from kernelviz import __version__
@@ -17,6 +18,10 @@ _COMMANDS = {
     "calibrate": "fit a GPU file to your timings",
     "measure": "time GEMM and attention kernels on your GPU",
 }
+
+
+def _show_warning(message: object, *_: object, **__: object) -> None:
+    print(f"kernelviz: warning: {message}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -38,7 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     elif unknown:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     try:
-        return int(command.run(args))
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return int(command.run(args))
     except KernelvizError as error:
         print(f"kernelviz: {error}", file=sys.stderr)
         return 2
