@@ -61,8 +61,8 @@ if __name__ == "__main__":
         milliseconds(lambda kernel: kv.tune(kernel, "H100"), others, cold=False)
         warm = milliseconds(lambda kernel: kv.tune(kernel, "H100"), sample, cold=False)
         print(
-            f"{family}: a cold simulation {simulation:.1f} ms; tuning {cold:.0f} ms cold ({cold / simulation:.0f} times) "
-            f"and {warm:.0f} ms warm ({warm / simulation:.0f} times)"
+            f"{family}: a cold simulation {simulation:.1f} ms; "
+            f"tuning {cold:.0f} ms cold ({cold / simulation:.0f} times) and {warm:.0f} ms warm ({warm / simulation:.0f} times)"
         )
     for family in ("attention", "GEMM"):
         for number, kernel in enumerate(problems(family, int(sys.argv[1]) if len(sys.argv) > 1 else 6, 2)):

@@ -57,7 +57,7 @@ def whole_number(what: str, value: object, least: int = 1, most: int | None = No
     elif isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
         raise KernelvizError(f"{what} must be a whole number, not {value!r:.100}.")
     else:
-        number = int(math.floor(value))
+        number = math.floor(value)
     if number < least:
         raise KernelvizError(f"{what} must be at least {least:,}, not {number:,}.")
     if most is not None and number > most:

@@ -186,7 +186,8 @@ class _Builder:
 def loop(shape: Shape, preset: str) -> Loop:
     """The loop of one block."""
     build = _Builder(shape, preset)
-    for build.sub in range(build.count):
+    for sub_tile in range(build.count):
+        build.sub = sub_tile
         (_backward if shape.backward else _forward)(build)
     (queries, keys), row_bytes = shape.tile, shape.depth * build.element
     if shape.backward:

@@ -68,7 +68,7 @@ def _sample(timings: Sequence[Timing]) -> list[Timing]:
     mixed = sorted(timings, key=lambda timing: zlib.crc32(repr(timing.kernel).encode()))
     families = dict.fromkeys(timing.kernel.FAMILY for timing in mixed)
     return [
-        t for name in families for t in [t for t in mixed if t.kernel.FAMILY == name][:MOST_ROWS_OF_A_FAMILY]
+        t for name in families for t in [t for t in mixed if name == t.kernel.FAMILY][:MOST_ROWS_OF_A_FAMILY]
     ]
 
 

@@ -116,7 +116,5 @@ def _dealt(items: Items, plan: grids.Plan, work: Grid, gpu: GPU, longest_first: 
         block = np.array(dealt) % plan.blocks
         by_block = block.argsort(kind="stable")
         order, block = order[by_block], block[by_block]
-    m, n, k_start, k_count, padding = (
-        a[order] for a in (items.m, items.n, items.k_start, items.k_count, items.padding)
-    )
-    return Items(block, m, n, k_start, k_count, np.arange(count), padding)
+    where = items.m[order], items.n[order], items.k_start[order], items.k_count[order]
+    return Items(block, *where, np.arange(count), items.padding[order])

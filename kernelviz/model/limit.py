@@ -51,7 +51,8 @@ def _memory(run: Run, level: str, busy: float) -> str:
     needed = sum(work.distinct_bytes(stream) * (1 + stream.written) for stream in work.streams)
     needed += (work.tile_reads + work.tile_writes) * work.count + sum(p.bytes for p in work.passes)
     if run.dram_bytes > 1.3 * needed:
-        return f"{opening}: it moves {run.dram_bytes / needed:.1f} times the data. Change order or group, to reuse more in L2."
+        excess = run.dram_bytes / needed
+        return f"{opening}: it moves {excess:.1f} times the data. Change order or group, to reuse more in L2."
     return f"{opening}, and the data is moved only about once. Only a narrower dtype would be much faster."
 
 

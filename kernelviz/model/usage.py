@@ -89,7 +89,7 @@ def usage(loop: Loop, role_of: Mapping[str, str | None], gpu: GPU) -> Usage:
         "block slots": (1, gpu.blocks_per_sm),
     }
     room = {name: there_is // used for name, (used, there_is) in taken.items() if used}
-    hard_limits = (
+    hard_limits: tuple[tuple[str, int, int, Mapping[str, int]], ...] = (
         ("bytes of shared memory", shared_bytes, gpu.shared_bytes_per_block, shared),
         ("columns of tensor memory", columns, gpu.tmem_columns, tmem),
         ("registers a thread", max(registers.values(), default=0), gpu.registers_per_thread, registers),

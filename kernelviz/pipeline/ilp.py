@@ -123,8 +123,8 @@ class Program:
             return
         for i, j in itertools.combinations(takes, 2):
             if problem.kept_apart(i, j):
-                for role in (role for role in takes[i] if role in takes[j]):
-                    self.model += takes[i][role] + takes[j][role] <= 1
+                for both in (option for option in takes[i] if option in takes[j]):
+                    self.model += takes[i][both] + takes[j][both] <= 1
         by_role, in_all = problem.budget
         values = storage.homes(loop, "registers").values()
         always_working = storage.registers_needed(loop, {})

@@ -38,7 +38,8 @@ def _longest_paths(size: int, arcs: Sequence[Arc], ii: int) -> tuple[list[int], 
 
 def least_ii(size: int, arcs: Sequence[Arc], floor: int) -> Timing | None:
     """Raise II from `floor` until every cycle fits. None if some cycle never can."""
-    ii, binding = floor, []
+    ii = floor
+    binding: list[Arc] = []
     while True:
         start, cycle = _longest_paths(size, arcs, ii)
         if not cycle:

@@ -109,7 +109,7 @@ class TestRules:
 
     def test_memory_limits(self, solver):
         loop = Loop([Op("a", "u", 1)], buffers=[Buffer("K", 600, copies=2)], limits=Limits(shared=1000))
-        with pytest.raises(kv.InfeasibleError, match="1,200 bytes of shared memory.*'K'"):
+        with pytest.raises(kv.InfeasibleError, match=r"1,200 bytes of shared memory.*'K'"):
             kv.schedule(loop, solver)
 
 
@@ -161,6 +161,6 @@ def test_the_checker_finds_each_kind_of_fault():
     assert "overlap on unit tensor" in faults(start={**good.start, "qk1": good.start["qk0"] + 1})
     assert "K is overwritten" in faults(start={**good.start, "load_k": good.start["load_k"] - 2 * good.ii})
     assert "may not run in role" in faults(role={**good.role, "exp0": "producer"})
-    free = good.loop.with_roles({op: ("producer", "group0", "group1") for op in good.role})
+    free = good.loop.with_roles(dict.fromkeys(good.role, ("producer", "group0", "group1")))
     crowded = faults(loop=free, role=dict.fromkeys(good.role, "group0"))
     assert "registers a thread" in crowded and "variable latency" in crowded
