@@ -197,10 +197,10 @@ class Costs:
         efficiency = min(1.0, gpu.vector_efficiency * max(1, per_scheduler))
         vector, special = flops / gpu.fma_per_clock / efficiency, exps / gpu.exp_per_clock / efficiency
         shared = shared_bytes / gpu.shared_bytes_per_clock
-        moves = tmem_loaded / _TMEM_LOAD_BYTES_PER_CLOCK + tmem_stored / _TMEM_STORE_BYTES_PER_CLOCK + shared
-        busy = math.ceil(
-            max(vector, special) / min(1, per_scheduler) + moves + _OP_LATENCY + reduces * _SHUFFLES
-        )
+        # Tensor memory moves data asynchronously, so a warp works on one slice while the next arrives.
+        moves = tmem_loaded / _TMEM_LOAD_BYTES_PER_CLOCK + tmem_stored / _TMEM_STORE_BYTES_PER_CLOCK
+        working = max(vector, special) / min(1, per_scheduler)
+        busy = math.ceil(max(working, moves) + shared + _OP_LATENCY + reduces * _SHUFFLES)
         unit, kind, cycles = (SPECIAL, "exp", special) if special > vector else (VECTOR, "math", vector)
         draws = FrozenDict({SHARED: math.ceil(shared)} if shared else {})
         return Op(name, unit, math.ceil(cycles), busy, issue=busy, draws=draws, **{"kind": kind, **fields})

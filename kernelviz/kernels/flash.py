@@ -167,7 +167,8 @@ class Attention(Kernel):
             if self.roles == "unified" and owned % 192:
                 return [8, 4] if owned >= 128 and gpu.mma != "mma.sync" else [4, 8] if owned >= 64 else [2, 1]
             if gpu.mma == "tcgen05" and self.roles != "pingpong" and owned == 128 and not self.backward:
-                return [4, 8]
+                # A thread takes a whole row of tensor memory, so 128 rows are the work of four warps.
+                return [4]
             return [12] if owned % 192 == 0 else [8] if owned >= 128 or self.roles == "pingpong" else [4]
         if knob == "stages":
             return [2, 3, 1]

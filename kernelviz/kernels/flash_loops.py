@@ -122,9 +122,11 @@ class _Builder:
             self.named(name), flops, role=self.role(work), **fields
         )
 
-    def exponentials(self, elements: int, **fields: Any) -> None:
+    def exponentials(self, elements: int, beside: float = 0, **fields: Any) -> None:
         emulated = elements * _EMULATED_SHARE * (self.in_tmem and self.costs.specialised)
-        self.vector("exp", _SCALE * elements + _POLYNOMIAL * emulated, exps=elements - emulated, **fields)
+        self.vector(
+            "exp", beside + _SCALE * elements + _POLYNOMIAL * emulated, exps=elements - emulated, **fields
+        )
 
     def edge(self, source: str, target: str, size: int, distance: int = 0) -> None:
         """A value of `size` bytes. One in tensor memory is as near to one role as to another."""
@@ -214,9 +216,12 @@ def _forward(build: _Builder) -> None:
     p_in_shared = build.instruction == "wgmma" and build.count > 2
     build.mma("qk", (rows, keys, depth), a_in_shared=build.instruction != "mma.sync")
     build.vector("max", _MAX * slots, reduces=not in_tmem, tmem_loaded=4 * scores * in_tmem)
-    build.exponentials(scores)
-    build.vector("pack", _PACK * slots, tmem_stored=p_bytes * in_tmem, shared_bytes=p_bytes * p_in_shared)
-    rescaled = output * (_RESCALED_SHARE if in_tmem and build.costs.specialised else 1)
+    # A group that does not wait on its own MMAs packs each slice of P between the exponentials of the next.
+    interleaved = in_tmem and build.costs.specialised
+    build.exponentials(scores, _PACK * slots * interleaved)
+    packing = _PACK * slots * (not interleaved)
+    build.vector("pack", packing, tmem_stored=p_bytes * in_tmem, shared_bytes=p_bytes * p_in_shared)
+    rescaled = output * (_RESCALED_SHARE if interleaved else 1)
     moved = 4 * rescaled * in_tmem
     build.vector("rescale", rescaled, "side", tmem_loaded=moved, tmem_stored=moved)
     build.mma("pv", (rows, depth, keys), a_in_shared=p_in_shared)

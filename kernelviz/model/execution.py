@@ -94,9 +94,16 @@ def execute(kernel: Kernel, work: Grid, pace: Pace, blocks_per_sm: int, gpu: GPU
         dram_reads += evicted * todo.peers * real
 
     begin, end = np.maximum(ran.start, 0), np.maximum(ran.end, 1)
-    moments = np.sort(np.concatenate([begin, end]))
+    # An owner adds up its peers' sums after the rush is over, so its traffic ends before that.
+    reducing = np.where(todo.peers * (not atomic), ran.fixup + ran.epilogue, 0)
+    quiet = np.maximum(end - reducing, begin + 1) if reducing.any() else end
+    moments = np.sort(np.concatenate([begin, end, quiet[reducing > 0]]))
     moments = moments[np.diff(moments, prepend=-1) > 0]
-    opens, closes, length = moments.searchsorted(begin), moments.searchsorted(end), np.maximum(end - begin, 1)
+    opens, closes, length = (
+        moments.searchsorted(begin),
+        moments.searchsorted(quiet),
+        np.maximum(quiet - begin, 1),
+    )
 
     def rate(amounts: Any) -> Floats:
         """The sum, over the items that run in each stretch, of an amount spread evenly over each."""
@@ -105,11 +112,13 @@ def execute(kernel: Kernel, work: Grid, pace: Pace, blocks_per_sm: int, gpu: GPU
         )
         return np.maximum(steps.cumsum()[:-1], 0)
 
-    running = rate(length).round()
+    busy = rate(length).round()
+    running = busy + np.searchsorted(np.sort(quiet[reducing > 0]), moments[:-1], "right")
+    running -= np.searchsorted(np.sort(end[reducing > 0]), moments[:-1], "right")
     demanded = pace.demand * todo.k_count + work.tile_demand
-    busy_share = rate(demanded) / np.maximum(running, 1) if blocks_per_sm > 1 else 0.0
+    busy_share = rate(demanded) / np.maximum(busy, 1) if blocks_per_sm > 1 else 0.0
     demand = Demand(
-        contention.sharing(running, busy_share, sms, gpu), rate(l2_bytes), rate(dram_reads), rate(dram_writes)
+        contention.sharing(busy, busy_share, sms, gpu), rate(l2_bytes), rate(dram_reads), rate(dram_writes)
     )
     stretches, occupied = np.diff(moments), np.minimum(running, sms)
     sm_us = (demand.cycle_us(gpu.clock_ghz, gpu) * stretches) @ occupied
