@@ -25,6 +25,8 @@ from kernelviz.model.execution import pass_us, step_l2_bytes, tensor_cycles
 from kernelviz.model.reuse import Floats
 from kernelviz.model.simulation import Run
 
+_PARTS = np.array([1, 2, 3, 4, 5, 7, 9, 13, 17, 25, 33])
+
 
 class Loops(NamedTuple):
     """Candidate loops for one grid. Each array is a column with a row for each."""
@@ -61,25 +63,31 @@ def _least_dram_reads(work: Grid, running: Any, gpu: GPU) -> Any:
     return np.maximum(once, work.count / running * patch * (patch > kept)) + work.tile_reads * work.count
 
 
-def grid_bound(work: Grid, step_cycles: float, gpu: GPU) -> float:
+def arithmetic_bound(step_cycles: float, work: Grid, gpu: GPU) -> float:
     """A time that no loop beats on this grid, if an iteration takes that many cycles of an SM."""
-    steps = work.count * work.mean_trips / gpu.sms
-    whole = max(math.ceil(work.count / gpu.sms) * work.trips if work.even else steps, work.most_trips)
-    cycles = whole * step_cycles
-    if work.partial_bytes:
-        costs = fixup_cycles(work.partial_bytes, gpu)
-        cycles = min(cycles, max(1, steps) * step_cycles + costs.begin + costs.each)
-    cycles += (work.tile_writes + sum(stream.bytes for stream in work.streams) / 2) / gpu.sm_bytes_per_clock
-    reads = float(_least_dram_reads(work, gpu.sms, gpu))
+    return _fixed_us(work, gpu) + work.count * work.mean_trips * step_cycles / gpu.sms / gpu.clock_ghz / 1e3
+
+
+def grid_bound(step_cycles: float, work: Grid, gpu: GPU) -> float:
+    """`arithmetic_bound`, with waves, fix-up, memory and the clock."""
+    all_steps, epilogue = work.count * work.mean_trips, work.tile_writes / gpu.sm_bytes_per_clock
+    shared_out = all_steps / gpu.sms
+    whole = math.ceil(work.count / gpu.sms) * work.trips if work.even else max(shared_out, work.most_trips)
+    # The first entry is for whole tiles, and the others for tiles in more and more parts.
+    parts = _PARTS if work.partial_bytes else _PARTS[:1]
+    costs, split = fixup_cycles(work.partial_bytes, gpu), parts > 1
+    steps = np.where(split, np.maximum(shared_out, work.most_trips / np.append(parts[1:] - 1, np.inf)), whole)
+    cycles = np.maximum(steps * step_cycles + np.where(split, costs.store, epilogue), 1)
+    reduce = split * (costs.begin + (parts - 1) * costs.each + epilogue)
     pair = min(2, gpu.max_cluster)
-    l2 = min(step_l2_bytes(work, (pair, 1)), step_l2_bytes(work, (1, pair))) * steps * gpu.sms
-    demand = Demand(cycles, l2, reads, work.tile_writes * work.count)
-    used = min(gpu.sms, work.count)
-    clock = contention.clock_under_load(
-        tensor_cycles(work, gpu), 1.1 * demand.cycle_us(gpu.clock_ghz, gpu) * gpu.sms, used, gpu
-    )
-    opening = (gpu.block_latency + gpu.load_latency) / gpu.clock_ghz / 1e3
-    return float(_fixed_us(work, gpu) + opening + demand.cycle_us(clock, gpu))
+    l2 = min(step_l2_bytes(work, (pair, 1)), step_l2_bytes(work, (1, pair))) * all_steps
+    demand = Demand(cycles, l2, _least_dram_reads(work, gpu.sms, gpu), work.tile_writes * work.count)
+    used = np.minimum(gpu.sms, work.count * parts)
+    sm_us = (demand.cycle_us(gpu.clock_ghz, gpu) + reduce / gpu.clock_ghz / 1e3) * gpu.sms
+    clock = contention.clock_under_load(tensor_cycles(work, gpu), sm_us, used, gpu)
+    first_data = sum(stream.bytes for stream in work.streams) / 2 / gpu.sm_bytes_per_clock
+    alone = gpu.block_latency + gpu.load_latency + first_data + reduce
+    return _fixed_us(work, gpu) + float((demand.cycle_us(clock, gpu) + alone / clock / 1e3).min())
 
 
 _best_grid = functools.lru_cache(maxsize=4096)(splits.best_grid)

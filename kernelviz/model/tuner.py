@@ -85,15 +85,20 @@ class _Search:
     def add_grids(self, outline: Kernel) -> None:
         least = outline.least_step_cycles(self.gpu)
         if least is not None:
-            cycles, work = least
             self.push(
-                bounds.grid_bound(work, cycles, self.gpu), functools.partial(self.expand, outline, work)
+                bounds.arithmetic_bound(*least, self.gpu), functools.partial(self.refine, outline, *least)
             )
             return
         for variant in variants(outline, self.gpu, outline.LOOP_KNOBS):
             if len(self.queue) > MOST_LOOPS:
                 raise OverflowError
             self.push(0.0, functools.partial(self.expand, variant, None))
+
+    def refine(self, outline: Kernel, step_cycles: float, work: Grid, bound: float) -> None:
+        # The closer bound prices fix-up by an owner, and atomics can be cheaper.
+        if outline.fixup == "owner":
+            bound = bounds.grid_bound(step_cycles, work, self.gpu)
+        self.push(bound, functools.partial(self.expand, outline, work))
 
     def expand(self, outline: Kernel, work: Grid | None, _: float) -> None:
         """Bound every loop and launch of one grid."""
