@@ -83,7 +83,6 @@ def slider_to_paint(notebook, rounds):
     for _ in range(rounds):
         for name, (code, label) in CASES.items():
             notebook.run(code)
-            notebook.page.wait_for_timeout(2000)  # A FigureWidget that is updated too early never redraws.
             handle = notebook.control(label).locator(".noUi-handle").element_handle()
             for key in ["ArrowLeft", "ArrowRight", *SWEEP]:
                 notebook.execute(FORGET)

@@ -40,7 +40,7 @@ function listen(plot, model) {
 async function render({ model, el, host }) {
   const plot = el.appendChild(Object.assign(document.createElement("div"), { className: "kernelviz-chart" }));
   const page = el.appendChild(Object.assign(document.createElement("div"), { className: "kv-page" }));
-  const Plotly = await loadPlotly(model, host);
+  const [Plotly, sheet] = await Promise.all([loadPlotly(model, host), host.getModel(model.get("sheet"))]);
   let size = { width: 0, height: 0 };
   let [painting, outdated, listening, shownMarkup] = [false, false, false, null];
 
@@ -52,12 +52,12 @@ async function render({ model, el, host }) {
   }
 
   async function paintOnce() {
-    const drawing = model.get("drawing");
+    const drawing = sheet.get("drawing");
     [plot.hidden, page.hidden] = [!drawing, Boolean(drawing)];
-    showMarkup(model.get("markup"));
+    showMarkup(sheet.get("markup"));
     if (!drawing) return;
     const { data, layout, config } = JSON.parse(drawing);
-    const mode = model.get("measuring") ? { dragmode: "select", selectdirection: "h" } : {};
+    const mode = sheet.get("measuring") ? { dragmode: "select", selectdirection: "h" } : {};
     const ours = { responsive: false, displayModeBar: false, doubleClick: false, showTips: false };
     await Plotly.react(plot, data, { ...layout, ...size, ...mode, autosize: false }, { ...config, ...ours });
     if (!listening) listen(plot, model);
@@ -96,8 +96,13 @@ async function render({ model, el, host }) {
     const row = target.closest("tbody tr");
     if (row && !String(getSelection())) model.send({ type: "row", row: row.sectionRowIndex });
   });
-  for (const name of ["drawing", "markup", "measuring"]) model.on(`change:${name}`, paint);
+  const changes = "change:drawing change:markup change:measuring";
+  const copy = () => sheet.get("copied") && navigator.clipboard?.writeText(sheet.get("copied")).catch(() => {});
+  sheet.on(changes, paint);
+  sheet.on("change:copied", copy);
   return () => {
+    sheet.off(changes, paint);
+    sheet.off("change:copied", copy);
     observer.disconnect();
     Plotly.purge(plot);
   };

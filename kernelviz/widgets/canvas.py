@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import Any
 
 import anywidget
+import ipywidgets as widgets
 import traitlets
 
 _HERE = Path(__file__).parent
 
 
-class _PlotlyLibrary(anywidget.AnyWidget):
+class _PlotlyLibrary(widgets.Widget):
     """plotly.js from the installed plotly. It is 5 MB, so all canvases of a Python process share one."""
 
-    _esm = "export default {}"
     source = traitlets.Bytes().tag(sync=True)
     _shared: _PlotlyLibrary | None = None
 
@@ -32,31 +32,34 @@ class _PlotlyLibrary(anywidget.AnyWidget):
         return cls._shared
 
 
-class Canvas(anywidget.AnyWidget):
-    """Shows `drawing`, which is Plotly's JSON, or else `markup`. Events are described in canvas.js."""
+class Sheet(widgets.Widget):
+    """What a canvas shows: `drawing`, which is Plotly's JSON, or else `markup`.
 
-    _esm = (_HERE / "canvas.js").read_text(encoding="utf-8")
-    library = anywidget.WidgetTrait().tag(sync=True)
+    It is a plain widget because an AnyWidget that takes over two seconds to load, as on a busy machine after a
+    reload, drops every later update.
+    """
+
     drawing = traitlets.Unicode().tag(sync=True)
     markup = traitlets.Unicode().tag(sync=True)
     measuring = traitlets.Bool().tag(sync=True)
-
-    def __init__(self, on_event: Callable[[Mapping[str, Any]], None]) -> None:
-        super().__init__(library=_PlotlyLibrary.shared())
-        self.add_class("kv-canvas")
-        self.on_msg(lambda _widget, event, _buffers: on_event(event))
+    copied = traitlets.Unicode().tag(sync=True)  # Goes to the clipboard when it changes.
 
     def paint(self, drawing: str = "", markup: str = "") -> None:
         with self.hold_sync():
             self.drawing, self.markup = drawing, markup
 
 
-class Clipboard(anywidget.AnyWidget):
-    """Copies text in the browser, where the browser allows it."""
+class Canvas(anywidget.AnyWidget):
+    """Paints its `sheet`. The events are described in canvas.js."""
 
-    _esm = """export default { render({ model }) {
-        model.on("msg:custom", (text) => navigator.clipboard?.writeText(text.text).catch(() => {}));
-    } }"""
+    _esm = (_HERE / "canvas.js").read_text(encoding="utf-8")
+    library = anywidget.WidgetTrait().tag(sync=True)
+    sheet = anywidget.WidgetTrait().tag(sync=True)
 
-    def copy(self, text: str) -> None:
-        self.send({"text": text})
+    def __init__(self, on_event: Callable[[Mapping[str, Any]], None]) -> None:
+        super().__init__(library=_PlotlyLibrary.shared(), sheet=Sheet(), _dom_classes=["kv-canvas"])
+        self.on_msg(lambda _widget, event, _buffers: on_event(event))
+
+    def close(self) -> None:
+        self.sheet.close()
+        super().close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import itertools
 import numbers
 from collections.abc import Callable, Sequence
@@ -66,7 +67,11 @@ class _Control:
         self._asked, knob = knob, _including(self.knob if kept else knob, value)
         changed, self.knob = knob != self.knob, knob
         with self.widget.hold_sync():
-            self.widget.description, self.widget.tooltip = knob.label, knob.help or knob.label
+            # Jupyter typesets a plain description, so that an op named $x_1$ would turn into maths.
+            is_tex = self.widget.description_allow_html = "$" in knob.label or "\\" in knob.label
+            guarded = f'<span class="mathjax_ignore">{html.escape(knob.label)}</span>'
+            self.widget.description = guarded if is_tex else knob.label
+            self.widget.tooltip = knob.help or knob.label
             if knob.control == "toggle":
                 self.widget.value = bool(value)
                 return

@@ -42,7 +42,9 @@ class Explorer(widgets.VBox):
         self._lock = threading.RLock()
         self._controls = Controls(self._move)
         self._controls.show(view.subject.knobs(view.values), view.values)
-        self._toolbar = Toolbar(self, view.baseline is not None, self._set_pinned, self._set_measuring)
+        self._toolbar = Toolbar(
+            self, view.baseline is not None, self._set_pinned, self._set_measuring, self._copy
+        )
         self._screen = Screen(lambda: self._view, self._on_pane_event, self._toolbar.offer)
         self._toolbar.measure.value = view.measured is not None
         actions = [self._action_button(label, find) for label, find in view.subject.actions().items()]
@@ -185,9 +187,14 @@ class Explorer(widgets.VBox):
 
     def _set_measuring(self, measuring: bool) -> None:
         for pane in self._screen.panes:
-            pane.canvas.measuring = measuring
+            pane.sheet.measuring = measuring
         if not measuring:
             self._change(lambda view: replace(view, measured=None))
+
+    def _copy(self, text: str) -> None:
+        sheet = self._screen.panes[0].sheet
+        sheet.copied = ""
+        sheet.copied = text
 
     def _on_pane_event(self, pane: Pane, event: Mapping[str, Any]) -> None:
         match event["type"]:

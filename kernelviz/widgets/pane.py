@@ -11,7 +11,7 @@ import ipywidgets as widgets
 from kernelviz import views
 from kernelviz.charts import Chart, Listing, Table
 from kernelviz.timeline import Timeline
-from kernelviz.widgets.canvas import Canvas
+from kernelviz.widgets.canvas import Canvas, Sheet
 from kernelviz.widgets.view import Range, Zoom
 
 _MEASURED_BAND = {
@@ -40,6 +40,7 @@ class Pane:
         self._painted: tuple[Any, ...] = ()
         self._showing = False
         self.canvas = Canvas(lambda event: on_event(self, event))
+        self.sheet: Sheet = self.canvas.sheet
 
         def tab_chosen(change: Any) -> None:
             if not self._showing and change.new is not None:
@@ -74,19 +75,21 @@ class Pane:
             return
         drawing = None
         if isinstance(chart, Table | Listing):
-            self.canvas.paint(markup=views.html(chart))
+            self.sheet.paint(markup=views.html(chart))
+        elif isinstance(chart, Timeline) and chart.spans.empty:
+            self.sheet.paint(markup='<p class="kv-empty">Nothing runs in this setting.</p>')
         else:
             drawing = views.draw(chart, zoom.x, zoom.y, *self.size)
             if measured:
                 band = {**_MEASURED_BAND, "x0": measured[0], "x1": measured[1]}
                 drawing.layout["shapes"] = [*drawing.layout.get("shapes", ()), band]
-            self.canvas.paint(drawing.to_json())
+            self.sheet.paint(drawing.to_json())
         self.tab, self.chart, self._drawing, self._painted = tab, chart, drawing, wanted
         self._show_tools(zoomed=any(zoom), partial=isinstance(chart, Timeline) and chart.view is not None)
 
     def show_reason(self, reason: str) -> None:
         """Say why there is no chart, in the chart's place."""
-        self.canvas.paint(markup=f'<p class="kv-reason">{html.escape(reason)}</p>' if reason else "")
+        self.sheet.paint(markup=f'<p class="kv-reason">{html.escape(reason)}</p>' if reason else "")
         self.tab, self.chart, self._drawing, self._painted = "", None, None, ()
         self._show_tools(zoomed=False, partial=False)
 

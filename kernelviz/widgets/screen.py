@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import ipywidgets as widgets
 
@@ -140,6 +140,7 @@ class Screen:
         scene, on_screen = stage.current.scene, stage.on_screen
         self._headline.value = headline.headline(scene)
         self._on_tabs(on_screen)
+        set_class(self.box, "kv-comparing", stage.baseline is not None)
         tab_sets = [list(tabs) for tabs in scene.panes if tabs]
         for index, pane in enumerate(self.panes):
             set_class(pane.box, "kv-hidden", index >= max(len(on_screen), 1))
@@ -150,7 +151,7 @@ class Screen:
                 pane.show_reason(scene.message if scene.refused and index == 0 else "")
         for pane, tab in zip(self.panes, on_screen, strict=False):
             self._show_chart(stage, pane, tab)
-        self._details.value = self._changes(stage) + self._measurement(stage.view)
+        self._details.value = self._changes(stage) + self._measurement(stage)
         self._behind_since = time.monotonic()
 
     def _show_chart(self, stage: Stage, pane: Pane, tab: str) -> None:
@@ -173,10 +174,12 @@ class Screen:
             return headline.notice("This setting is the baseline. Move a control to compare with it.")
         return headline.sideways(changes)
 
-    def _measurement(self, view: View) -> str:
+    def _measurement(self, stage: Stage) -> str:
+        """A summary of the current setting's spans, without the baseline's."""
+        measured = stage.view.measured
         for pane in self.panes:
-            if view.measured and pane.tab == view.measured[0] and isinstance(pane.chart, Timeline):
-                measurement = views.measure(pane.chart, *view.measured[1])
+            if measured and pane.tab == measured[0] and isinstance(pane.chart, Timeline):
+                measurement = views.measure(cast(Timeline, stage.current.chart(pane.tab)), *measured[1])
                 return headline.notice(measurement.text) + headline.sideways(measurement.table)
         return ""
 

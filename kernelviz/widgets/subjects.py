@@ -14,6 +14,7 @@ from kernelviz.widgets.scene import Subject
 
 # From the package that defines a value's type to the module here whose `subject` function takes it.
 _MODULE_OF_PACKAGE = {
+    "kernelviz.kernels.triton": "triton",
     "kernelviz.kernels": "kernel",
     "kernelviz.model": "kernel",
     "kernelviz.pipeline": "loop",

@@ -13,7 +13,6 @@ import ipywidgets as widgets
 from kernelviz import files, views
 from kernelviz.errors import KernelvizError
 from kernelviz.widgets import headline
-from kernelviz.widgets.canvas import Clipboard
 from kernelviz.widgets.pane import set_class
 from kernelviz.widgets.stage import explain
 from kernelviz.widgets.worker import Worker
@@ -40,8 +39,9 @@ class Toolbar:
         pinned: bool,
         on_pin: Callable[[bool], None],
         on_measuring: Callable[[bool], None],
+        on_copy: Callable[[str], None],
     ) -> None:
-        self._explorer = explorer
+        self._explorer, self._on_copy = explorer, on_copy
         # One worker for each button, so that a second button never takes the first one's turn.
         self.workers: list[Worker] = []
         self.pin = widgets.ToggleButton(
@@ -61,7 +61,6 @@ class Toolbar:
             "figure.pdf",
             tooltip="File name. Its ending picks the format: pdf, svg, png, html, json, csv, tex",
         )
-        self._clipboard = Clipboard().add_class("kv-hidden")
         self.box = widgets.HBox(
             [
                 self.pin,
@@ -72,7 +71,6 @@ class Toolbar:
                 self._width,
                 self._name,
                 self._button("Export", "download", "Save what is on screen, zoom included", self._export),
-                self._clipboard,
             ]
         ).add_class("kv-toolbar")
 
@@ -135,5 +133,5 @@ class Toolbar:
 
     def _copy(self) -> None:
         code = self._explorer.code()
-        self._clipboard.copy(code)
+        self._on_copy(code)
         self.say("Python for this view. It is on the clipboard too, if the browser allows that.", code=code)

@@ -39,7 +39,12 @@ class Notebook:
 
     def __init__(self, page, folder):
         self.page, self.folder, self.errors = page, folder, []
-        page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
+        page.on("pageerror", self._note)
+
+    def _note(self, error):
+        # anywidget says this of any widget that was slow to load, and then goes on to show it.
+        if "Failed to initialize model" not in error.message:
+            self.errors.append(error.stack or error.message)
 
     def settle(self):
         """Wait until the kernel has answered every event, and nothing is being solved or painted."""
@@ -125,7 +130,9 @@ class Notebook:
     def use_theme(self, theme):
         """Switch to "light" or "dark"."""
         self.page.emulate_media(color_scheme=theme)
-        self.page.locator(f"body[data-jp-theme-light='{str(theme == 'light').lower()}']").wait_for()
+        self.page.locator(f"body[data-jp-theme-light='{str(theme == 'light').lower()}']").wait_for(
+            state="attached"
+        )
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
     def reload(self):

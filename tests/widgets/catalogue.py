@@ -1,6 +1,9 @@
 """Python that makes each explorer, with the names of this module. Tests move every control of each."""
 
 import kernelviz as kv
+from kernelviz.files import bundled
+
+ATTENTION_TTIR = bundled("data") / "triton" / "3.9" / "attn_fwd.ttir"
 
 
 def two_stage_loop(copies=2, mma=400):
@@ -14,6 +17,7 @@ EXPLORERS = {
     "function": "kv.explore(two_stage_loop, copies=range(1, 5))",
     "gemm": "kv.explore(kv.gemm(4096, 4096, 4096), 'H100')",
     "attention": "kv.explore(kv.attention(seq=4096, head_dim=128, heads=16), 'H100')",
+    "triton": "kv.explore(kv.from_ttir(ATTENTION_TTIR, grid=(32, 16), warps=8), 'H100', compile=False)",
     "locality": "kv.explore(kv.locality.stencil((256, 256)), kv.gpu('A100', sms=12))",
     "systolic": "kv.explore(kv.systolic.gemm(14, 12, 16, array=(4, 4)))",
 }

@@ -16,7 +16,7 @@ def descendants(widget, kind=widgets.Widget):
 def markup(explorer):
     explorer.wait()
     pieces = [box.value for box in descendants(explorer, widgets.HTML) if not box.value.startswith("<style>")]
-    return "\n".join(pieces + [canvas.markup for canvas in descendants(explorer, Canvas)])
+    return "\n".join(pieces + [canvas.sheet.markup for canvas in descendants(explorer, Canvas)])
 
 
 def text(explorer):
@@ -25,7 +25,7 @@ def text(explorer):
 
 def drawing(explorer, pane=0):
     explorer.wait()
-    return json.loads(descendants(explorer, Canvas)[pane].drawing or "null")
+    return json.loads(descendants(explorer, Canvas)[pane].sheet.drawing or "null")
 
 
 def send(explorer, pane, **event):

@@ -78,7 +78,7 @@ def expected_in_browser(explorer):
     for control in explorer.controls.values():
         control.add_class(f"knob-{control.model_id}")
     drawings = [
-        json.loads(pane.canvas.drawing or "null")
+        json.loads(pane.sheet.drawing or "null")
         for pane in screen.panes
         if "kv-hidden" not in pane.box._dom_classes
     ]
