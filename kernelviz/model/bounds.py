@@ -116,8 +116,7 @@ def _fixed_splits(parts: Any, blocks: int | None, tiles: Any, slots: Any, work: 
     width, pieces = np.minimum(slots, blocks or slots), tiles * parts
     if not work.even:
         width = np.minimum(width, pieces)
-        steps = np.maximum(work.most_trips, work.mean_trips * pieces / width)
-        return _Shape(width, 0, 0, 1, work.mean_trips * pieces / steps, steps, pieces // width, 0)
+        return _Shape(width, 0, 0, 1, width, work.mean_trips * pieces / width, pieces / width, 0)
     rounds = (pieces - 1) // width
     last_steps = np.where(rounds, work.trips / parts, -(-work.trips // parts))
     return _Shape(width, rounds, work.trips / parts, parts, pieces - rounds * width, last_steps, 1, parts - 1)
@@ -174,7 +173,9 @@ def _time(
         (1, shape.last_width, shape.last_steps, last_round),
     ):
         rate = running * steps / cycles
-        sharing = contention.sharing(running, pace.demand * steps / cycles, sms, gpu)
+        # Tiles of unequal length fall out of step, so at best the SMs share the blocks out evenly.
+        evened = 1 if work.even else running / sms / np.ceil(running / sms)
+        sharing = contention.sharing(running, evened * pace.demand * steps / cycles, sms, gpu)
         phases.append(
             (
                 Demand(sharing, l2 * rate, reads * rate, writes * rate),
@@ -187,6 +188,10 @@ def _time(
     most_used = np.where(shape.rounds, phases[0][2], phases[1][2])
     clock = contention.clock_under_load(tensor_cycles(work, gpu), sm_us, most_used, gpu)
     stretched = sum(demand.cycle_us(clock, gpu) * cycles for demand, cycles, _ in phases)
+    if not work.even:
+        stretched = np.maximum(
+            stretched, (work.most_trips * pace.ii + pace.drain + pace.epilogue) / clock / 1e3
+        )
     return _fixed_us(work, gpu) + stretched + (opening_cycles(pace, gpu) + reduce) / clock / 1e3
 
 

@@ -26,6 +26,8 @@ from kernelviz.model.tuning import Tuning
 MOST_LOOPS = 20_000
 # Candidates that could win by less than this are ties.
 _TIE = 0.001
+# A loop with more ops often has an II above its bound, so a better bound does not show a better loop.
+_OPS_THAT_REACH_THEIR_BOUND = 4
 _MOST_SIMULATIONS = 40
 _ITEMS_A_SIMULATION = 10_000
 
@@ -59,6 +61,7 @@ def _table(kernel: Kernel, gpu: GPU, only_contenders: bool) -> _Table | None:
     comparable = (rows[:, None, 7:] == rows[None, :, 7:]).all(axis=2)
     no_worse = comparable & (costs[:, None] <= costs[None, :]).all(axis=2)
     outdone = (no_worse & (~no_worse.T | np.triu(no_worse, 1))).any(axis=0)
+    outdone &= len(found[0][1].loop(gpu).ops) <= _OPS_THAT_REACH_THEIR_BOUND
     knobs = [{name: getattr(variant, name) for name in names} for _, variant in found]
     return _Table(knobs, bounds.Loops(pace, *columns[7:]), outdone)
 
