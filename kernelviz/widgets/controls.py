@@ -35,26 +35,43 @@ def _including(knob: Knob, value: Any) -> Knob:
     return replace(knob, options=[*options[:place], value, *options[place:]], labels=labels)
 
 
+class _Looks:
+    """The layout and styles that all controls share. Each is a widget too, which a reload has to fetch."""
+
+    def __init__(self) -> None:
+        self.layout = widgets.Layout()
+        self._styles: dict[type, widgets.Style] = {}
+
+    def make(self, kind: Any, **traits: Any) -> Any:
+        if kind not in self._styles:
+            self._styles[kind] = kind.style.klass()
+        return kind(layout=self.layout, style=self._styles[kind], **traits)
+
+    def close(self) -> None:
+        for widget in (self.layout, *self._styles.values()):
+            widget.close()
+
+
 class _Control:
     """One knob's widget, in the row that holds it."""
 
-    def __init__(self, knob: Knob, on_move: Callable[[str, Any], None]) -> None:
+    def __init__(self, knob: Knob, looks: _Looks, on_move: Callable[[str, Any], None]) -> None:
         self.knob = replace(knob, options=())
         self._asked: Knob | None = None
         self._play: widgets.Play | None = None
         if knob.control == "toggle":
-            self.widget = widgets.Checkbox(indent=False)
+            self.widget = looks.make(widgets.Checkbox, indent=False)
             self.widget.observe(lambda change: on_move(knob.name, change.new), "value")
         else:
             blank = [("", "")]
             is_menu = knob.control == "menu"
-            self.widget = (widgets.Dropdown if is_menu else widgets.SelectionSlider)(options=blank)
+            self.widget = looks.make(widgets.Dropdown if is_menu else widgets.SelectionSlider, options=blank)
             self.widget.observe(lambda change: self._chosen(change.new, on_move), "index")
         self.row = self.widget.add_class("kv-control")
         if knob.control == "player":
-            self._play = widgets.Play(interval=_PLAY_INTERVAL_MS, show_repeat=False)
+            self._play = looks.make(widgets.Play, interval=_PLAY_INTERVAL_MS, show_repeat=False)
             self._play.observe(lambda change: setattr(self.widget, "index", change.new), "value")
-            self.row = widgets.VBox([self.widget, self._play]).add_class("kv-player")
+            self.row = widgets.VBox([self.widget, self._play], layout=looks.layout).add_class("kv-player")
 
     def _chosen(self, index: int | None, on_move: Callable[[str, Any], None]) -> None:
         if index is not None and index < len(self.knob.options):
@@ -89,14 +106,7 @@ class _Control:
 
     def close(self) -> None:
         for widget in {self.row, self.widget, self._play or self.row}:
-            close_widget(widget)
-
-
-def close_widget(widget: widgets.Widget) -> None:
-    """ipywidgets keeps every widget alive until it is closed, and that goes for layouts and styles too."""
-    for part in (getattr(widget, "layout", None), getattr(widget, "style", None), widget):
-        if part is not None:
-            part.close()
+            widget.close()
 
 
 class Controls:
@@ -104,7 +114,7 @@ class Controls:
 
     def __init__(self, on_move: Callable[[str, Any], None]) -> None:
         self.box = widgets.VBox().add_class("kv-controls")
-        self._on_move = on_move
+        self._on_move, self._looks = on_move, _Looks()
         self._controls: dict[str, _Control] = {}
         self._groups: dict[str, widgets.VBox] = {}
         self._folds: dict[str, widgets.Accordion] = {}
@@ -125,7 +135,7 @@ class Controls:
         try:
             for knob in knobs:
                 reusable = knob.name in unused and unused[knob.name].knob.control == knob.control
-                control = unused.pop(knob.name) if reusable else _Control(knob, self._moved)
+                control = unused.pop(knob.name) if reusable else _Control(knob, self._looks, self._moved)
                 self._controls[knob.name] = control
                 control.show(knob, values.get(knob.name))
         finally:
@@ -134,6 +144,11 @@ class Controls:
         for control in unused.values():
             control.close()
 
+    def close(self) -> None:
+        """Free what is not on show, which a walk through the widgets would miss."""
+        for part in (*self._groups.values(), *self._folds.values(), self._looks):
+            part.close()
+
     def _arrange(self, knobs: Sequence[Knob]) -> None:
         rows: dict[str, list[widgets.Widget]] = {"": []}
         for knob in knobs:
@@ -141,11 +156,14 @@ class Controls:
         totals = itertools.accumulate(len(members) + bool(group) for group, members in rows.items())
         for (group, members), total in zip(rows.items(), totals, strict=True):
             if group not in self._groups:
-                self._groups[group] = widgets.VBox()
+                self._groups[group] = widgets.VBox(layout=self._looks.layout)
             if group and group not in self._folds:
                 is_open = total <= _IN_SIGHT or total == len(members) + 1
                 self._folds[group] = widgets.Accordion(
-                    [self._groups[group]], titles=[group], selected_index=0 if is_open else None
+                    [self._groups[group]],
+                    titles=[group],
+                    selected_index=0 if is_open else None,
+                    layout=self._looks.layout,
                 )
         for group, box in self._groups.items():
             box.children = rows.get(group, ())

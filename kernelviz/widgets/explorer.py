@@ -19,7 +19,7 @@ from kernelviz import views
 from kernelviz.charts import Chart, Table
 from kernelviz.errors import KernelvizError, choice
 from kernelviz.files import PathLike
-from kernelviz.widgets.controls import Controls, close_widget
+from kernelviz.widgets.controls import Controls
 from kernelviz.widgets.pane import Pane, set_class
 from kernelviz.widgets.scene import Progress, Values
 from kernelviz.widgets.screen import Screen
@@ -253,6 +253,10 @@ class Explorer(widgets.VBox):
         while waiting:
             widget = waiting.pop()
             waiting.extend(getattr(widget, "children", ()))
-            close_widget(widget)
+            # ipywidgets keeps every widget alive until it is closed, and that goes for layouts and styles too.
+            for part in (widget.layout, getattr(widget, "style", None), widget):
+                if part is not None:
+                    part.close()
+        self._controls.close()
         self.layout.close()
         super().close()

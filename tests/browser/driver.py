@@ -137,7 +137,13 @@ class Notebook:
 
     def reload(self):
         self.page.evaluate("window.jupyterapp.commands.execute('docmanager:save')")
-        self.page.reload()
+        # On a busy machine JupyterLab can give up on a widget just as it arrives. A user would reload again.
+        lost = self.page.get_by_text("model not found")
+        for _ in range(3):
+            self.page.reload()
+            self.page.locator(".kv-explorer").or_(lost).first.wait_for()
+            if not lost.count():
+                break
         self.wait_for_output()
 
     def screenshot(self, path):

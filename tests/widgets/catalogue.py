@@ -1,5 +1,7 @@
 """Python that makes each explorer, with the names of this module. Tests move every control of each."""
 
+import numpy as np
+
 import kernelviz as kv
 from kernelviz.files import bundled
 
@@ -12,12 +14,18 @@ def two_stage_loop(copies=2, mma=400):
     return kv.Loop(ops, buffers=[kv.pipeline.Buffer("tile", 32768, "load", ("<b>$x_1$",), copies)])
 
 
+def transpose_trace():
+    kernel = kv.cuda_kernel(kv.simt.example("transpose.cu"), "tiled<16, 0>")
+    return kernel.trace((2, 2), (16, 16), (*np.ones((2, 32, 32), np.float32), 32))
+
+
 EXPLORERS = {
     "loop": "kv.explore(two_stage_loop())",
     "function": "kv.explore(two_stage_loop, copies=range(1, 5))",
     "gemm": "kv.explore(kv.gemm(4096, 4096, 4096), 'H100')",
     "attention": "kv.explore(kv.attention(seq=4096, head_dim=128, heads=16), 'H100')",
     "triton": "kv.explore(kv.from_ttir(ATTENTION_TTIR, grid=(32, 16), warps=8), 'H100', compile=False)",
+    "cuda": "kv.explore(transpose_trace())",
     "locality": "kv.explore(kv.locality.stencil((256, 256)), kv.gpu('A100', sms=12))",
     "systolic": "kv.explore(kv.systolic.gemm(14, 12, 16, array=(4, 4)))",
 }
