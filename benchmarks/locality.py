@@ -70,6 +70,7 @@ def cpu_seconds(name: str, blocks: int, policy: str, repeats: int) -> float:
         start = time.process_time()
         _ = locality.place(reads, GPU, policy).traffic
         times.append(time.process_time() - start)
+        del reads
     return min(times)
 
 
@@ -83,7 +84,7 @@ def speed() -> None:
 def scaling() -> None:
     print("CPU seconds at 16,000 and 160,000 blocks, their ratio, and the peak memory of the process")
     for name in ("2-D stencil", "Shuffled mesh", "Tiled GEMM"):
-        for policy in [*PAVER, "best"]:
+        for policy in ["kway"] if name == "Tiled GEMM" else [*PAVER, "best"]:
             command = [sys.executable, __file__, "one", name, policy]
             small, large, peak = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
             print(
@@ -94,7 +95,8 @@ def scaling() -> None:
 
 def one(name: str, policy: str) -> None:
     cpu_seconds(name, 1_000, policy, 1)
-    small, large = cpu_seconds(name, 16_000, policy, 2), cpu_seconds(name, 160_000, policy, 2)
+    repeats = 1 if policy == "best" else 2
+    small, large = (cpu_seconds(name, blocks, policy, repeats) for blocks in (16_000, 160_000))
     unit = 1 if sys.platform == "darwin" else 1024
     print(json.dumps([small, large, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9]))
 

@@ -20,7 +20,7 @@ from kernelviz.locality.simulation import Progress, quiet
 _SMALLEST_KWAY_PART = 32
 # Below this, halving can run out of vertices, and METIS then prints complaints.
 _SMALLEST_PART = 6
-_BATCH_ROWS = 1 << 14
+_BATCH_ENTRIES = 3_000_000
 
 
 def has_metis() -> bool:
@@ -45,8 +45,9 @@ def _spanning_tree(matrix: sp.csr_array, part: np.ndarray | None) -> sp.csr_arra
     """
     longest = int(matrix.data.max(initial=0)) + 1.0
     forests = []
-    for top in range(0, matrix.shape[0], _BATCH_ROWS):
-        edges = matrix[top : top + _BATCH_ROWS].tocoo()
+    batch = max(1, matrix.shape[0] * _BATCH_ENTRIES // max(1, matrix.nnz))
+    for top in range(0, matrix.shape[0], batch):
+        edges = matrix[top : top + batch].tocoo()
         rows = edges.row + top
         kept = rows < edges.col
         if part is not None:
@@ -96,8 +97,11 @@ def _partition(matrix: sp.csr_array, sizes: Ints, recursive: bool, progress: Pro
     order = stable_order(part, len(coarse_sizes))
     if len(coarse) < len(bounds):
         to_cut = np.diff(bounds.searchsorted(coarse)) > 1
-        nets = _edge_nets(matrix, part, np.flatnonzero(to_cut[part]))
-        order = halve(nets, order, [coarse, bounds], settled=1, progress=progress)
+        places = np.flatnonzero(to_cut[part[order]])
+        vertices = order[places]
+        tiers = [np.unique(places.searchsorted(tier)) for tier in (coarse, bounds)]
+        nets = _edge_nets(matrix[vertices][:, vertices], part[vertices])
+        order[places] = vertices[halve(nets, np.arange(len(places)), tiers, settled=1, progress=progress)]
     return in_turn[inverse(order)]
 
 
@@ -110,12 +114,11 @@ def _spaced(bounds: Ints) -> Ints:
     return np.array([*kept, end])
 
 
-def _edge_nets(matrix: sp.csr_array, part: Ints, vertices: Ints) -> Nets:
-    """A net for each edge of `vertices` within a part, so that distinct nets count the edge cut."""
-    edges = matrix[vertices].tocoo()
-    rows = vertices[edges.row]
-    kept = np.flatnonzero((rows < edges.col) & (part[rows] == part[edges.col]))
-    ends = np.stack([rows[kept], edges.col[kept]], axis=1).ravel()
+def _edge_nets(matrix: sp.csr_array, part: Ints) -> Nets:
+    """A net for each edge within a part, so that distinct nets count the edge cut."""
+    edges = matrix.tocoo()
+    kept = np.flatnonzero((edges.row < edges.col) & (part[edges.row] == part[edges.col]))
+    ends = np.stack([edges.row[kept], edges.col[kept]], axis=1).ravel()
     pins = pin_matrix(2 * np.arange(len(kept) + 1), ends, len(part)).T.tocsr()
     return Nets(pins, edges.data[kept].astype(np.float32))
 

@@ -49,15 +49,21 @@ class Nets:
         return pin_matrix(starts, ends, sum(forward.shape))
 
     def closely_numbered(self, always: bool = False) -> tuple[Nets, Ints]:
-        """The same nets, renumbered if they are many, and the block that each of their rows stands for."""
+        """The same nets, renumbered if many and scattered, and the block that each row stands for."""
         count = self.pins.shape[0]
-        if self.pins.nnz <= _RENUMBER_PINS and not always:
+        if not always and (self.pins.nnz <= _RENUMBER_PINS or not self._is_scattered()):
             return self, np.arange(count)
         walk = csgraph.reverse_cuthill_mckee(self.bipartite(), symmetric_mode=True).astype(np.int64)
         blocks, nets = walk[walk < count], walk[walk >= count] - count
         rows = self.pins[blocks]
         pins = pin_matrix(rows.indptr, inverse(nets.astype(np.int32))[rows.indices], len(nets))
         return Nets(pins, self.weights[nets]), blocks
+
+    def _is_scattered(self) -> bool:
+        """Whether blocks with nearby numbers mostly read different nets, judged from one stretch of them."""
+        count = self.pins.shape[0]
+        nets = self.pins.indices[self.pins.indptr[count // 2] : self.pins.indptr[count // 2 + count // 100]]
+        return len(np.unique(nets)) > len(nets) / 2
 
     def touched(self, part: Ints) -> sp.csr_array:
         """Parts by nets: how many blocks of each part read each net."""

@@ -62,7 +62,7 @@ def test_the_plain_policies():
 
 
 def test_the_tree_order_is_prims(monkeypatch):
-    monkeypatch.setattr(partition, "_BATCH_ROWS", 7)
+    monkeypatch.setattr(partition, "_BATCH_ENTRIES", 200)
     reads = sp.random_array((40, 300), density=0.1, rng=0)
     weights = locality.graph(reads).matrix.toarray()
     [order] = locality.place(reads, kv.gpu("A100", sms=1), "mst").blocks
