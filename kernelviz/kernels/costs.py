@@ -30,6 +30,8 @@ _TMEM_LOAD_BYTES_PER_CLOCK, _TMEM_STORE_BYTES_PER_CLOCK = 65536 / 532, 65536 / 9
 _COPY_BYTES = 16
 # The share of the shorter of ldmatrix and MMA that one warp a scheduler fails to overlap with the longer.
 _EXPOSED_SHARE = 0.25
+# Warps in lockstep want the same unit at the same time, so a second one on a scheduler gains less than double.
+_GAIN_FROM_WARPS = 0.8
 
 
 def limits(gpu: GPU) -> Limits:
@@ -88,13 +90,16 @@ class Costs:
         `batch` counts all the bytes that are asked for together, and so land together.
         """
         gpu, rate = self.gpu, link_bytes_per_clock(self.gpu, row_bytes)
-        draws = {LINK: math.ceil(size / rate)}
+        draws, staging = {LINK: math.ceil(size / rate)}, 0.0
         if self.specialised and gpu.copy == "tma" if tma is None else tma:
             issue = _TMA_ISSUE
         else:
             issue = _COPY_ISSUE * self.copy_instructions(size)
             draws[SHARED] = math.ceil(size / gpu.shared_bytes_per_clock)
-        latency = math.ceil(gpu.load_latency + max(issue, max(size, batch) / rate))
+            if fields.get("blocking"):
+                # A load that is not pipelined lands in registers, and goes on to shared memory from there.
+                staging = max(size, batch) / gpu.shared_bytes_per_clock + gpu.barrier_latency
+        latency = math.ceil(gpu.load_latency + max(issue, max(size, batch) / rate) + staging)
         fields = {"kind": "load", "variable": True, **fields}
         # Loads queue and do not exclude each other, so they draw on the link and hold no unit.
         return Op(name, COPY, 0, latency, issue=issue, draws=FrozenDict(draws), **fields)
@@ -194,7 +199,7 @@ class Costs:
         """
         gpu = self.gpu
         per_scheduler = self.warps / SCHEDULERS
-        efficiency = min(1.0, gpu.vector_efficiency * max(1, per_scheduler))
+        efficiency = min(1.0, gpu.vector_efficiency * max(1, per_scheduler) ** _GAIN_FROM_WARPS)
         vector, special = flops / gpu.fma_per_clock / efficiency, exps / gpu.exp_per_clock / efficiency
         shared = shared_bytes / gpu.shared_bytes_per_clock
         # Tensor memory moves data asynchronously, so a warp works on one slice while the next arrives.

@@ -103,7 +103,8 @@ def test_cutlass_issue_1840():
 
 @pytest.mark.parametrize(("roles", "hidden"), [("pingpong", True), ("cooperative", False)])
 def test_cutlass_issue_2181(roles, hidden):
-    spans = kv.simulate(kv.gemm(8192, 8192, 1024, tile=(128, 128, 64), roles=roles), "H100").warps.spans
+    kernel = kv.gemm(8192, 8192, 1024, tile=(128, 128, 64), cluster=(2, 1), roles=roles)
+    spans = kv.simulate(kernel, "H100").warps.spans
     epilogue = spans[(spans.kind == "epilogue") & (spans.tile == 0)].iloc[0]
     mmas = spans[spans.lane == "tensor cores"]
     overlap = (
