@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import itertools
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -52,22 +52,39 @@ class _Looks:
             widget.close()
 
 
+def _wording(knob: Knob) -> dict[str, Any]:
+    """The traits that name a knob. Jupyter typesets a plain description, so $x_1$ would turn into maths."""
+    is_tex = "$" in knob.label or "\\" in knob.label
+    guarded = f'<span class="mathjax_ignore">{html.escape(knob.label)}</span>'
+    description = guarded if is_tex else knob.label
+    return {"description_allow_html": is_tex, "description": description, "tooltip": knob.help or knob.label}
+
+
+def _choices(knob: Knob) -> dict[str, Any]:
+    labels = knob.labels or [knob.text(option) for option in knob.options]
+    # To ipywidgets a value of None means that nothing is chosen, so its label stands in for it.
+    pairs = [
+        (text, text if option is None else option) for text, option in zip(labels, knob.options, strict=True)
+    ]
+    return {"options": pairs, "disabled": len(pairs) < 2}
+
+
 class _Control:
     """One knob's widget, in the row that holds it."""
 
-    def __init__(self, knob: Knob, looks: _Looks, on_move: Callable[[str, Any], None]) -> None:
-        self.knob = replace(knob, options=())
-        self._asked: Knob | None = None
+    def __init__(self, knob: Knob, value: Any, looks: _Looks, on_move: Callable[[str, Any], None]) -> None:
+        self._asked, self.knob = knob, _including(knob, value)
         self._play: widgets.Play | None = None
+        traits = {**_wording(knob), "_dom_classes": ["kv-control"]}
         if knob.control == "toggle":
-            self.widget = looks.make(widgets.Checkbox, indent=False)
+            self.widget = looks.make(widgets.Checkbox, value=bool(value), indent=False, **traits)
             self.widget.observe(lambda change: on_move(knob.name, change.new), "value")
         else:
-            blank = [("", "")]
-            is_menu = knob.control == "menu"
-            self.widget = looks.make(widgets.Dropdown if is_menu else widgets.SelectionSlider, options=blank)
+            kind = widgets.Dropdown if knob.control == "menu" else widgets.SelectionSlider
+            index = _index(list(self.knob.options), value)
+            self.widget = looks.make(kind, index=index, **_choices(self.knob), **traits)
             self.widget.observe(lambda change: self._chosen(change.new, on_move), "index")
-        self.row = self.widget.add_class("kv-control")
+        self.row = self.widget
         if knob.control == "player":
             self._play = looks.make(widgets.Play, interval=_PLAY_INTERVAL_MS, show_repeat=False)
             self._play.observe(lambda change: setattr(self.widget, "index", change.new), "value")
@@ -78,31 +95,31 @@ class _Control:
             on_move(self.knob.name, self.knob.options[index])
 
     def show(self, knob: Knob, value: Any) -> None:
-        # A value that was added to the options stays there, so that the slider can go back to it.
-        kept = knob == self._asked
         set_class(self.widget, "kv-follows", knob.follows)
-        self._asked, knob = knob, _including(self.knob if kept else knob, value)
-        changed, self.knob = knob != self.knob, knob
-        with self.widget.hold_sync():
-            # Jupyter typesets a plain description, so that an op named $x_1$ would turn into maths.
-            is_tex = self.widget.description_allow_html = "$" in knob.label or "\\" in knob.label
-            guarded = f'<span class="mathjax_ignore">{html.escape(knob.label)}</span>'
-            self.widget.description = guarded if is_tex else knob.label
-            self.widget.tooltip = knob.help or knob.label
-            if knob.control == "toggle":
-                self.widget.value = bool(value)
-                return
-            if changed:
-                labels = knob.labels or [knob.text(option) for option in knob.options]
-                # To ipywidgets a value of None means that nothing is chosen, so its label stands in for it.
-                pairs = zip(labels, knob.options, strict=True)
-                self.widget.options = [(text, text if option is None else option) for text, option in pairs]
-                self.widget.disabled = len(knob.options) < 2
-            self.widget.index = _index(list(knob.options), value)
+        # A value that was added to the options stays there, so that the slider can go back to it.
+        before, wanted = self.knob, _including(self.knob if knob == self._asked else knob, value)
+        self._asked, self.knob = knob, wanted
+        if wanted != before:
+            self._set(_wording(wanted))
+        if knob.control == "toggle":
+            self.widget.value = bool(value)
+            return
+        index = _index(list(wanted.options), value)
+        if wanted != before:
+            # The browser clamps a new index to the old range, so the two must never change together.
+            if len(wanted.options) < len(before.options):
+                self.widget.index = index
+            self._set({**_choices(wanted), "index": self.widget.index})
+        self.widget.index = index
         if self._play is not None:
-            self._play.max = len(knob.options) - 1
+            self._play.max = len(wanted.options) - 1
             if not self._play.playing:
-                self._play.value = self.widget.index
+                self._play.value = index
+
+    def _set(self, traits: Mapping[str, Any]) -> None:
+        with self.widget.hold_sync():
+            for name, value in traits.items():
+                setattr(self.widget, name, value)
 
     def close(self) -> None:
         for widget in {self.row, self.widget, self._play or self.row}:
@@ -135,9 +152,12 @@ class Controls:
         try:
             for knob in knobs:
                 reusable = knob.name in unused and unused[knob.name].knob.control == knob.control
-                control = unused.pop(knob.name) if reusable else _Control(knob, self._looks, self._moved)
+                value = values.get(knob.name)
+                control = (
+                    unused.pop(knob.name) if reusable else _Control(knob, value, self._looks, self._moved)
+                )
                 self._controls[knob.name] = control
-                control.show(knob, values.get(knob.name))
+                control.show(knob, value)
         finally:
             self._showing = False
         self._arrange(knobs)

@@ -212,18 +212,12 @@ class KernelSubject(Subject):
             scene,
             panes=[{**upper, **more_upper}, {**lower, **more_lower}],
             opens={**scene.opens, "sweep": "Policies"},
+            slow=("Tuning", "Tuned", "Configs", "Policies", "Winners"),
             later=rough_later and (lambda report: self._with_own_tabs(rough_later(report), values, progress)),
         )
 
     def own_tabs(self, run: Run, values: Values, progress: Progress) -> tuple[Tabs, Tabs]:
         """More tabs for the upper pane and for the lower one."""
-
-        def slowly(doing: str, build: Callable[[], Chart]) -> Callable[[], Chart]:
-            def reporting() -> Chart:
-                progress(0, doing)
-                return build()
-
-            return reporting
 
         def tuning() -> Any:
             return self._tuning(self._problem(values), run.gpu)
@@ -232,16 +226,14 @@ class KernelSubject(Subject):
             cutlass = f"\n\n{tuning().cutlass()}" if self._is_gemm else ""
             return Listing(tuning().triton_configs() + cutlass, title="Configs")
 
-        upper: Tabs = {"Tuning": slowly("Tuning…", lambda: tuning().chart())}
-        lower: Tabs = {"Tuned": slowly("Tuning…", lambda: tuning().table())}
+        upper: Tabs = {"Tuning": lambda: tuning().chart()}
+        lower: Tabs = {"Tuned": lambda: tuning().table()}
         if self._has_tile:
-            lower["Configs"] = slowly("Tuning…", configs)
+            lower["Configs"] = configs
         if self._is_gemm:
-            doing, kernel = "Simulating every policy…", self.kernel(values)
-            upper["Policies"] = slowly(
-                doing, lambda: policies.policy_curves(kernel, run.gpu, along=values["sweep"])
-            )
-            upper["Winners"] = slowly(doing, lambda: policies.policy_map(kernel, run.gpu))
+            kernel = self.kernel(values)
+            upper["Policies"] = lambda: policies.policy_curves(kernel, run.gpu, along=values["sweep"])
+            upper["Winners"] = lambda: policies.policy_map(kernel, run.gpu)
         return upper, lower
 
     # Code and saved views.

@@ -103,7 +103,7 @@ def figures(run: Run) -> dict[str, str]:
     def amount(value: float) -> str:
         return f"{value:,.{2 if value < 10 else 1 if value < 1000 else 0}f}"
 
-    likely = "{:,.3g}–{:,.3g}" if run.time_us < 100 else "{:,.0f}–{:,.0f}"
+    likely = "likely {:,.3g}–{:,.3g}" if run.time_us < 100 else "likely {:,.0f}–{:,.0f}"
     trust = likely.format(*run.range_us) if run.range_us else "uncalibrated"
     return {
         "Simulated time": f"{amount(run.time_us)} µs ({trust})",
@@ -119,7 +119,7 @@ def gauges(fit: Fit) -> list[Gauge]:
     shared = {name: size / 1024 for name, size in fit.shared.items()}
     found = [Gauge("Shared memory", shared, gpu.shared_bytes_per_block / 1024, "KiB")]
     if fit.tmem:
-        found.append(Gauge("Tensor memory", fit.tmem, gpu.tmem_columns, "cols"))
+        found.append(Gauge("TMEM columns", fit.tmem, gpu.tmem_columns))
     if fit.registers:
         role = max(fit.registers, key=lambda name: (fit.spilled.get(name, 0), fit.registers_needed[name]))
         limit = fit.registers[role] if fit.spills else gpu.registers_per_thread
@@ -140,7 +140,7 @@ def gauges(fit: Fit) -> list[Gauge]:
 
 def nearest_table(fit: Fit) -> Table:
     changes = [", ".join(f"{knob} = {value!r}" for knob, value in change.items()) for change in fit.nearest]
-    return Table(pd.DataFrame({"Click a change to make it": changes}), title=NEAREST)
+    return Table(pd.DataFrame({"Click a change to make it": changes}))
 
 
 def _panes(run: Run, values: Values) -> list[Tabs]:

@@ -82,6 +82,7 @@ class Scene:
     `linked` zoom together along x. With `refused`, `message` is why the setting cannot run. `later` finds
     a slower, better scene in the background, which then takes this one's place. A saved view stores
     `remembered` among its values, to open on this very scene; those values are dropped when a knob moves.
+    The tabs in `slow` are built last, and not during a drag.
     """
 
     result: Any
@@ -94,6 +95,7 @@ class Scene:
     refused: bool = False
     later: Callable[[Progress], Scene] | None = None
     remembered: Values = field(default_factory=dict)
+    slow: Sequence[str] = ()
 
 
 class Subject(ABC):

@@ -149,7 +149,10 @@ class Screen:
             else:
                 pane.show_tabs([], "")
                 pane.show_reason(scene.message if scene.refused and index == 0 else "")
-        for pane, tab in zip(self.panes, on_screen, strict=False):
+        # A slow chart goes last, so that the other does not wait for it.
+        for pane, tab in sorted(
+            zip(self.panes, on_screen, strict=False), key=lambda each: each[1] in scene.slow
+        ):
             self._show_chart(stage, pane, tab)
         self._details.value = self._changes(stage) + self._measurement(stage)
         self._behind_since = time.monotonic()
@@ -159,6 +162,10 @@ class Screen:
         measured = view.measured[1] if view.measured and view.measured[0] == tab else None
         self._building = tab
         try:
+            if tab in stage.current.scene.slow and not stage.current.has_built(tab):
+                # During a drag the next move is due at once, and nothing could interrupt this chart.
+                time.sleep(_REPORT_EVERY_S)
+                self._progress_for(view.values)(0, f"{tab}…")
             chart = stage.chart(tab)
             pane.show_chart(tab, chart, view.zoom_of(tab, chart), measured)
         except Exception as error:

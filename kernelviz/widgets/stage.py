@@ -46,8 +46,11 @@ class Solved:
     def tabs(self) -> list[str]:
         return [tab for pane in self.scene.panes for tab in pane]
 
+    def has_built(self, tab: str) -> bool:
+        return tab in self._charts
+
     def chart(self, tab: str) -> Chart:
-        if tab not in self._charts:
+        if not self.has_built(tab):
             self._charts[tab] = next(pane[tab] for pane in self.scene.panes if tab in pane)()
         return self._charts[tab]
 
