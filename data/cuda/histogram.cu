@@ -1,4 +1,5 @@
-// Counts each byte value. A block counts in shared memory, then adds its counts to the 256 bins.
+// Counts each byte value. A block counts in shared memory, then
+// adds its counts to the 256 bins.
 __global__ void histogram(const unsigned char* bytes, unsigned* bins, int n) {
     __shared__ unsigned counts[256];
     for (int bin = threadIdx.x; bin < 256; bin += blockDim.x)

@@ -1,4 +1,5 @@
-// c = a times b, all n by n. The block is TILE by TILE, one thread an element of c.
+// c = a times b, all n by n. The block is TILE by TILE, one
+// thread an element of c.
 template <int TILE = 16>
 __global__ void matmul(const float* a, const float* b, float* c, int n) {
     __shared__ float a_tile[TILE][TILE], b_tile[TILE][TILE];

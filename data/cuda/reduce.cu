@@ -1,7 +1,8 @@
-// Four ways to add up an array. Each block adds its share to *total.
-// The block size is a power of two from 32 to 1024.
+// Four ways to add up an array. Each block adds its share to
+// *total. The block size is a power of two from 32 to 1024.
 
-// Every other thread works, then every fourth, so each warp runs with few lanes.
+// Every other thread works, then every fourth, so each warp
+// runs with few lanes.
 __global__ void divergent(const float* x, float* total, int n) {
     __shared__ float partial[1024];
     unsigned t = threadIdx.x, i = blockIdx.x * blockDim.x + t;
@@ -15,7 +16,8 @@ __global__ void divergent(const float* x, float* total, int n) {
     if (t == 0) atomicAdd(total, partial[0]);
 }
 
-// The first threads do the work, so warps are full, but their words share banks.
+// The first threads do the work, so warps are full, but their
+// words share banks.
 __global__ void strided(const float* x, float* total, int n) {
     __shared__ float partial[1024];
     unsigned t = threadIdx.x, i = blockIdx.x * blockDim.x + t;
@@ -30,7 +32,8 @@ __global__ void strided(const float* x, float* total, int n) {
     if (t == 0) atomicAdd(total, partial[0]);
 }
 
-// Neighbouring lanes read neighbouring words, so no bank is hit twice.
+// Neighbouring lanes read neighbouring words, so no bank is hit
+// twice.
 __global__ void sequential(const float* x, float* total, int n) {
     __shared__ float partial[1024];
     unsigned t = threadIdx.x, i = blockIdx.x * blockDim.x + t;

@@ -1,6 +1,8 @@
-// Two ways to transpose an n by n matrix, one thread an element.
+// Two ways to transpose an n by n matrix, one thread an
+// element.
 
-// A warp reads along a row, but writes down a column: one sector for each lane.
+// A warp reads along a row, but writes down a column: one
+// sector for each lane.
 __global__ void naive(const float* in, float* out, int n) {
     int x = blockIdx.x * blockDim.x + threadIdx.x;
     int y = blockIdx.y * blockDim.y + threadIdx.y;
@@ -9,8 +11,9 @@ __global__ void naive(const float* in, float* out, int n) {
     out[x * n + y] = value;
 }
 
-// The turn happens in shared memory, so both global accesses run along rows.
-// With PAD = 0 a column of the tile lies in one bank. The block is TILE by TILE.
+// The turn happens in shared memory, so both global accesses
+// run along rows. With PAD = 0 a column of the tile lies in one
+// bank. The block is TILE by TILE.
 template <int TILE = 32, int PAD = 1>
 __global__ void tiled(const float* in, float* out, int n) {
     __shared__ float tile[TILE][TILE + PAD];

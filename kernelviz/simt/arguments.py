@@ -34,10 +34,12 @@ class Bound:
 
     @property
     def fixed(self) -> dict[int, int]:
-        """The pointers that are neither null nor views of another argument, which can be compiled in."""
-        starts = {offset: layout.start_of(row) for offset, row in self.pointer_rows.items()}
+        """The pointers that can be compiled in: not null, not views of another argument, and fully aligned."""
         return {
-            at: start for at, start in starts.items() if self.buffers[self.pointer_rows[at]].start == start
+            offset: buffer.start
+            for offset, row in self.pointer_rows.items()
+            if (buffer := self.buffers[row]).start == layout.start_of(row)
+            and not buffer.array.ctypes.data % 8
         }
 
     def add(self, name: str, array: np.ndarray | None) -> int:
@@ -207,7 +209,7 @@ def _laid_out(value: Any, name: str, real: str) -> tuple[list[tuple[int, str, An
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             inner, inner_size, alignment = _laid_out(item, f"{name}.{key}", real)
             start = layout.aligned(size, alignment)
-            fields += [(start + offset, *rest) for offset, *rest in inner]
+            fields += [(start + offset, path, leaf) for offset, path, leaf in inner]
             size, widest = start + inner_size, max(widest, alignment)
         return fields, layout.aligned(size, widest), widest
     if not isinstance(value, np.generic):

@@ -16,7 +16,7 @@ from typing import Any
 
 from kernelviz import files
 from kernelviz.errors import KernelvizError, unknown
-from kernelviz.simt import sources
+from kernelviz.simt import declarations, sources
 from kernelviz.simt.prelude import prelude
 from kernelviz.simt.sources import File, Project
 
@@ -122,6 +122,9 @@ def missing_headers(request: Request) -> list[str]:
 def _for_nvrtc(project: Project, position: int, spans: set[tuple[int, int, int]]) -> str:
     """A file with no host code, its own headers renamed, and the host's headers left out."""
     text, known = project.blanked(position, spans), dict(project.files[position].includes)
+    if not project.may_declare("warpSize"):  # NVRTC leaves it unknown, and so unrolls no loop of shuffles.
+        for use in re.finditer(r"(?<![\w.>:])warpSize\b", declarations.without_literals(text)):
+            text = text[: use.start()] + "32".ljust(len(use[0])) + text[use.end() :]
     for include in reversed(list(sources.includes_in(text))):
         header = include[1] or include[2]
         if header in known or not _DEVICE_HEADER.fullmatch(header):

@@ -9,7 +9,7 @@ from pathlib import Path
 from kernelviz import files
 from kernelviz.errors import choice
 from kernelviz.simt import compiler, sources
-from kernelviz.simt.kernel import Recipe
+from kernelviz.simt.recipes import Recipe
 
 _FOLDER = files.bundled("data") / "cuda"
 # Template arguments other than the defaults that the notebook's explorer can reach.

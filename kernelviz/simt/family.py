@@ -15,7 +15,8 @@ from typing import Any
 from kernelviz.errors import KernelvizError, unknown, whole_number
 from kernelviz.simt import compiler, ptx, sources
 from kernelviz.simt.binary import plain_name
-from kernelviz.simt.kernel import CudaKernel, Recipe, as_cpp
+from kernelviz.simt.kernel import CudaKernel, three_sizes
+from kernelviz.simt.recipes import Recipe, as_cpp
 
 # A number, or arithmetic on template parameters, macros and block_x, block_y and block_z.
 Size = int | str
@@ -54,13 +55,8 @@ def evaluate(formula: str, names: Mapping[str, int]) -> int:
 
 
 def _sizes(what: str, shape: Any) -> list[Size]:
-    listed = list(shape) if isinstance(shape, tuple | list) or getattr(shape, "ndim", 0) else [shape]
-    if not 1 <= len(listed) <= 3:
-        raise KernelvizError(f"The {what} takes one to three sizes, not {len(listed)}.")
-    return [
-        size if isinstance(size, str) else whole_number(f"The {what}'s size", size)
-        for size in [*listed, 1, 1][:3]
-    ]
+    sizes = three_sizes(what, shape)
+    return [size if isinstance(size, str) else whole_number(f"The {what}'s size", size) for size in sizes]
 
 
 def _setting(text: str) -> int | bool | None:

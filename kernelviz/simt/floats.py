@@ -80,7 +80,7 @@ def _redirected(nearest: Value, type_: str, exact: Value, mode: str, rest: Value
     return bits + step_out.to(bits.type) - step_in.to(bits.type)
 
 
-def _directed_fma(a: Value, b: Value, c: Value, mode: str) -> Value:
+def _directed_fma(mode: str, a: Value, b: Value, c: Value) -> Value:
     """Every `expf` has one of these, so it avoids the slow change of the CPU's rounding mode."""
     a, b, c = (number.cast("fpext", "double") for number in (a, b, c))
     product = a * b
@@ -135,7 +135,7 @@ def _arithmetic(op: Operation) -> Value:
         if op.has("NaN"):
             result = numbers[0].apply(f"{op.name}imum", numbers[1])
         elif op.name == "fma" and op.type == "f32" and mode:
-            result = _directed_fma(*numbers, mode=mode)
+            result = _directed_fma(mode, *numbers)
         elif op.name == "fma" and "16" in op.type:
             result = _FORMULAS["fma"](*(number.cast("fpext", "double") for number in numbers))
         else:

@@ -211,6 +211,19 @@ def _insert_field(op: Operation) -> Value:
     return into & ~mask | _shifted(field, "shl", start) & mask
 
 
+@rule("bmsk", "clamp wrap")
+def _bit_mask(op: Operation) -> Value:
+    start, length = (value if op.has("clamp") else value & 31 for value in op.operands())
+    return _shifted(_low_bits(start, length), "shl", start)
+
+
+@rule("szext", "clamp wrap")
+def _extend(op: Operation) -> Value:
+    a, length = op.read(0), op.read(1).apply("umin", 32) if op.has("clamp") else op.read(1) & 31
+    spare = length.like(32) - length
+    return _shifted(_shifted(a, "shl", spare), "ashr" if op.signed else "lshr", spare)
+
+
 @rule("prmt")
 def _permute_bytes(op: Operation) -> Value:
     low, high, selector = (value.to("i64") for value in op.operands())

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,9 +13,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from kernelviz import files, hardware
 from kernelviz.errors import KernelvizError, KernelvizWarning, choice, unknown, whole_number
 from kernelviz.hardware import GPULike
-from kernelviz.simt import arguments, compiler, declarations, layout, ptx, runner, sources
+from kernelviz.simt import arguments, compiler, layout, ptx, recipes, runner, sources
 from kernelviz.simt.binary import Binary, plain_name
 from kernelviz.simt.frames import Dim3, Launch
+from kernelviz.simt.recipes import Recipe
 from kernelviz.simt.regions import Form
 
 if TYPE_CHECKING:
@@ -27,30 +26,6 @@ if TYPE_CHECKING:
 Shape = int | Sequence[int]
 BUDGET = 10**10
 _MAX_SHARED_BYTES = 227 << 10  # The most that any GPU gives a block.
-_C_TYPES = {"float16": "__half", "float32": "float", "float64": "double", "bool": "bool"} | {
-    f"{prefix}int{bits}": f"{sign} {name}"
-    for prefix, sign in (("", "signed"), ("u", "unsigned"))
-    for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long long"))
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    """What a kernel is made from, as plain values. `template` pairs each parameter with its argument."""
-
-    files: tuple[sources.File, ...]
-    name: str
-    template: tuple[tuple[str, str], ...] = ()
-    defines: tuple[tuple[str, str], ...] = ()
-    options: tuple[str, ...] = ()
-    path: str = ""
-    include: tuple[str, ...] = ()
-
-    @property
-    def request(self) -> compiler.Request:
-        listed = ", ".join(argument for _, argument in self.template)
-        expression = f"{self.name}<{listed}>" if listed else self.name
-        return compiler.Request(self.files, expression, self.defines, self.options)
 
 
 class CudaKernel:
@@ -181,7 +156,7 @@ class CudaKernel:
         traced: bool,
     ) -> Launch:
         binary = self._binary
-        grid, block = dim3("grid", grid, (2**31 - 1, 65535, 65535)), dim3("block", block, (1024, 1024, 64))
+        grid, block = _dim3("grid", grid, (2**31 - 1, 65535, 65535)), _dim3("block", block, (1024, 1024, 64))
         most = min(binary.program.kernel.max_threads, layout.MAX_THREADS)
         if math.prod(block) > most:
             raise KernelvizError(
@@ -205,14 +180,19 @@ class CudaKernel:
         )
 
 
-def dim3(what: str, shape: Any, limits: Dim3) -> Dim3:
-    """A grid's or a block's three sizes."""
-    sizes = list(shape) if isinstance(shape, tuple | list) or getattr(shape, "ndim", 0) else [shape]
+def three_sizes(what: str, shape: Any) -> list[Any]:
+    """A grid's or a block's sizes, with 1 for those left out."""
+    is_many = isinstance(shape, tuple | list) or (isinstance(shape, np.ndarray) and shape.ndim > 0)
+    sizes = list(shape) if is_many else [shape]
     if not 1 <= len(sizes) <= 3:
         raise KernelvizError(f"The {what} takes one to three sizes, not {len(sizes)}.")
+    return [*sizes, 1, 1][:3]
+
+
+def _dim3(what: str, shape: Any, limits: Dim3) -> Dim3:
     x, y, z = (
         whole_number(f"The {what}'s {axis} size", size, 1, most)
-        for axis, size, most in zip("xyz", [*sizes, 1, 1], limits, strict=False)
+        for axis, size, most in zip("xyz", three_sizes(what, shape), limits, strict=True)
     )
     return x, y, z
 
@@ -242,62 +222,6 @@ def _entry(module: ptx.Module, name: str) -> str:
     raise unknown("kernel", name, map(plain_name, module.kernels))
 
 
-def as_cpp(value: object) -> str:
-    """A template argument or a macro's value, as C++."""
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
-        return _C_TYPES.get(np.dtype(value).name, np.dtype(value).name)
-    if not isinstance(value, str | int | float | np.number) or re.search(r"[\n\r\0]", str(value)):
-        raise KernelvizError(
-            f"{value!r:.60} cannot be a template argument or macro. Give a number, type or name."
-        )
-    return str(value)
-
-
-def _named_template(
-    project: sources.Project, name: str, given: Mapping[str, object]
-) -> tuple[str, dict[str, str]]:
-    """The kernel's qualified name, and each of its template parameters' arguments."""
-    kernels = project.kernels()
-    base, _, listed = (part.strip() for part in name.strip().removesuffix(">").partition("<"))
-    matching = [each for each in kernels if not base or f"::{each}".endswith(f"::{base}")]
-    if not base and len(matching) != 1:
-        listing = (
-            f"Name one of: {', '.join(matching)}." if matching else "Check the file, or name the kernel."
-        )
-        raise KernelvizError(f"{project.files[0].name} has {len(matching)} __global__ functions. {listing}")
-    base = matching[0] if len(matching) == 1 else base
-    defaults = kernels[base][1].template_parameters() if base in kernels else {}
-    positional = declarations.items(listed)
-    order = [*defaults, *(f"#{index + 1}" for index in range(len(defaults), len(positional)))]
-    if extra := [key for key in given if key not in defaults]:
-        raise KernelvizError(
-            f"{base} has no template parameter {extra[0]}. It has: {', '.join(defaults) or 'none'}."
-        )
-    chosen = dict(zip(order, positional, strict=False)) | {key: as_cpp(value) for key, value in given.items()}
-    for key, default in defaults.items():
-        if key not in chosen and not default:
-            raise KernelvizError(
-                f'{base} is a template, and {key} has no value. Name it as "{base}<{", ".join(defaults)}>" '
-                "with a value for each, or give template={...}."
-            )
-        # A default may use the parameters before it.
-        chosen.setdefault(key, declarations.IDENTIFIER.sub(lambda word: _argument(chosen, word[0]), default))
-    return base, {key: chosen[key] for key in order}
-
-
-def _argument(chosen: Mapping[str, str], word: str) -> str:
-    text = chosen.get(word, word)
-    return text if re.fullmatch(r"[\w\s:<>,*]+", text) else f"({text})"
-
-
-def _checked(what: str, value: Any, kind: type, example: str) -> Any:
-    if isinstance(value, str) or not isinstance(value, kind):
-        raise KernelvizError(f"{what} must be like {example}, not {value!r:.60}.")
-    return value
-
-
 def cuda_kernel(
     source: files.PathLike,
     name: str | None = None,
@@ -325,51 +249,13 @@ def cuda_kernel(
     >>> float(total[0])
     1000.0
     """
-    if name is not None and not (isinstance(name, str) and re.fullmatch(r"[^\n\r\0;{}\"#]*", name)):
-        raise KernelvizError(
-            f'name must be a kernel\'s name, such as "add" or "reduce<float>", not {name!r:.60}.'
-        )
-    if isinstance(source, str) and re.search(r"[\n{]|__global__|^\s*$", source):
-        path, text = None, re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
-    else:
-        path = files.as_path(source, "CUDA source, or its text")
-        text = files.read_text(path, "CUDA source", sources.LIMIT_BYTES)
-    if len(text) > sources.LIMIT_BYTES or "\0" in text:
-        raise KernelvizError("The source must be text of at most 16 MiB. Save it as UTF-8.")
-    given = _checked("template", template or {}, Mapping, '{"TILE": 32}')
-    macros = {
-        str(key): as_cpp(value)
-        for key, value in _checked("defines", defines or {}, Mapping, '{"N": 4}').items()
-    }
-    flags = tuple(map(str, _checked("options", options, Sequence, '["--use_fast_math"]')))
-    folders = [
-        files.as_path(each, "folder of headers") for each in _checked("include", include, Sequence, '["inc"]')
-    ]
-    if ptx.is_ptx(text):
-        if given or macros or flags:
-            raise KernelvizError("PTX is already compiled. Leave out template, defines and options.")
-        recipe = Recipe(
-            (sources.File(path.name if path else "kernel.ptx", text),), name or "", path=str(path or "")
-        )
-    else:
-        folders += [files.as_path(flag[2:].strip(), "folder") for flag in flags if flag.startswith("-I")]
-        found = sources.gather(path.name if path else "kernel.cu", text, path, folders)
-        base, chosen = _named_template(sources.Project(found, macros), name or "", given)
-        recipe = Recipe(
-            found,
-            base,
-            tuple(chosen.items()),
-            tuple(macros.items()),
-            flags,
-            str(path or ""),
-            tuple(map(str, folders)),
-        )
+    recipe = recipes.read(source, name, template, defines, include, options)
     kernel = CudaKernel(recipe)
     if missing := ", ".join(dict.fromkeys(compiler.missing_headers(recipe.request))):
         warnings.warn(
             f"Compiled without {missing}, which include=[...] could locate.", KernelvizWarning, stacklevel=2
         )
-    for symbol, value in _checked("constants", constants or {}, Mapping, '{"weights": array}').items():
+    for symbol, value in recipes.checked("constants", constants or {}, Mapping, '{"weights": array}').items():
         memory = kernel.symbol(symbol)
         if (
             not isinstance(value, np.ndarray | np.generic)

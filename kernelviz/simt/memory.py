@@ -116,9 +116,10 @@ class Memory:
         entry = table_entry(self.frame, found if row is None else row)
         start = entry.word("start", address.type, layout.ROW)
         limit = entry.word("writable" if is_write(first) else "readable", "i64", layout.ROW)
+        is_fixed = row is not None and layout.start_of(row) in self.pointers.values()
         if row is not None and row > layout.DYNAMIC_SHARED and self.program.is_shared(row):
             start, limit = address.like(layout.start_of(row)), limit.like(self.program.variables[row].size)
-        elif row is not None and layout.start_of(row) in self.pointers.values():
+        elif row is not None and is_fixed:
             start = address.like(layout.start_of(row))
         offset, shift = (address - start).to("i64"), size.bit_length() - 1
         # Rotating moves any misaligned low bits to the top, so that one comparison checks both.
@@ -129,7 +130,7 @@ class Memory:
         pointer = entry.word("host", "ptr", layout.ROW).at(offset)
         if row == layout.LOCAL or (row is None and first.space not in ("global", "shared", "const")):
             pointer = pointer.at(entry.word("stride", "i64", layout.ROW) * self.thread)
-        if first.op in ("atom", "red") and not self._is_private(first):
+        if first.op in ("atom", "red") and not (is_fixed or self._is_private(first)):
             self.require((pointer.cast("ptrtoint", "i64") & size - 1).test("eq", 0), group, address)
         return pointer
 

@@ -27,17 +27,8 @@ STEP_LIMIT = 60_000
 # Assumed, for every GPU: round figures of the size that microbenchmarks report.
 _SCHEDULERS, _MATH_LATENCY, _NEAR_LATENCY, _DIVISION_INSTRUCTIONS = 4, 4, 30, 20
 _SPECIAL_FUNCTIONS = ("ex2", "lg2", "sin", "cos", "tanh", "rcp", "rsqrt", "sqrt")
-# What a warp can be doing, and the kind of span, and so the colour, that shows it.
-KIND_OF = {
-    "compute": "math",
-    "few lanes": "steal",
-    "global memory": "load",
-    "uncoalesced": "fixup",
-    "shared memory": "epilogue",
-    "bank conflict": "exp",
-    "warp function": "mma",
-    "barrier": "stall",
-}
+# The kind of span for each activity that is not its own kind.
+_KINDS = {"compute": "math", "few lanes": "math", "global memory": "load", "barrier": "stall"}
 
 
 class _Step(NamedTuple):
@@ -176,7 +167,7 @@ class _Machine:
             return _Result(
                 self._near(warp.time, -(-step.sectors * SECTOR_BYTES // gpu.line_bytes)), activity, step
             )
-        # A sector that is only partly written has to be read as well.
+        # A sector that is only partly written has to be read as well. An SM writes one sector a cycle at most.
         sectors = 2 * step.sectors - step.least_sectors if writes else step.sectors
         self.far_free = (
             max(self.far_free, warp.time) + sectors * SECTOR_BYTES * gpu.sms / gpu.l2_bytes_per_clock
@@ -223,7 +214,7 @@ def replay(launch: Launch, events: np.ndarray, gpu: GPU) -> tuple[pd.DataFrame, 
             start,
             end,
             activity,
-            KIND_OF[activity],
+            _KINDS.get(activity, activity),
             launch.binary.files[file].name,
             line,
             lanes,

@@ -87,6 +87,12 @@ class Project:
                 pending += IDENTIFIER.findall(self.macros.get(word, ""))
         return found
 
+    def may_declare(self, name: str) -> bool:
+        """Whether the user may have a variable or a macro of this name."""
+        texts = (*self.codes, *self.macros.values())
+        pattern = rf"(?<!\breturn)(?<=\w)\s+{name}\b|\b{name}\s*=[^=]"
+        return name in self.macros or any(re.search(pattern, text) for text in texts)
+
     def kernels(self) -> dict[str, tuple[int, Declaration]]:
         """Each `__global__` function that has a body, by its qualified name."""
         found: dict[str, tuple[int, Declaration]] = {}

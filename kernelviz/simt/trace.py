@@ -88,7 +88,8 @@ class Trace:
         notes = []
         if self.sampled:
             notes.append(
-                f"Footprints are sampled: {len(self.blocks):,} of {math.prod(self.grid):,} blocks. Raise max_bytes for all."
+                f"Footprints are sampled: {len(self.blocks):,} of {math.prod(self.grid):,} blocks. "
+                "Raise max_bytes for all."
             )
         if self._is_cut:
             notes.append("The block is long, so its timeline shows only the start.")
@@ -98,9 +99,9 @@ class Trace:
     def lines(self) -> pd.DataFrame:
         """A row for each source line that ran.
 
-        `instructions` counts PTX instructions, less moves, once for each warp, and `active_lanes` is their mean. `coalescing`
-        is the fewest 32-byte sectors that could hold a request's data, over the `sectors` that it touched.
-        `bank_conflicts` are the `wavefronts` beyond those that the shared requests needed.
+        `instructions` counts PTX instructions, less moves, once for each warp, and `active_lanes` is their
+        mean. `coalescing` is the fewest 32-byte sectors that could hold a request's data, over the `sectors` that
+        it touched. `bank_conflicts` are the `wavefronts` beyond those that the shared requests needed.
         """
         binary, recording, rows = self._launch.binary, self._recording, []
         for block, counts in zip(binary.program.blocks, recording.basic_blocks.tolist(), strict=True):
@@ -176,6 +177,16 @@ class Trace:
         return Timeline(self._replayed[0], lanes=lanes, colour_by="label", title=title)
 
     @property
+    def causes(self) -> Bars:
+        """What an average warp of the watched block spends its cycles on."""
+        spans = self.warps.spans
+        totals = (spans["end"] - spans["start"]).groupby(spans["label"]).sum().sort_values(ascending=False)
+        cycles = {"cycles": (totals / len(self.warps.lanes)).tolist()}
+        return Bars(
+            list(totals.index), cycles, "simulated cycles for an average warp", title=self.kernel.name
+        )
+
+    @property
     def cycles(self) -> float:
         """Where `warps` ends."""
         return self.warps.end
@@ -246,30 +257,28 @@ class Trace:
         return "\n".join([summary, *self.notes])
 
 
-def compare(traces: Sequence[Trace] | Mapping[str, Trace]) -> Bars:
-    """For each trace, the simulated cycles that an average warp of its watched block spends on each activity.
+def compare(traces: Sequence[Trace] | Mapping[str, Trace]) -> Timeline:
+    """The first, last and slowest warps of each trace's watched block, on one time axis.
 
     Raises `KernelvizError` for anything but a list of traces, or a dict from a label to a trace.
 
     >>> import numpy as np
     >>> from kernelviz.simt import cuda_kernel, example
-    >>> args = (np.ones(256, np.float32), np.zeros(1, np.float32), 256)
-    >>> traces = [cuda_kernel(example("reduce.cu"), name).trace(1, 256, args) for name in ("strided", "shuffle")]
-    >>> compare(traces).values["bank conflict"][1]
-    0.0
+    >>> args = (np.ones(64, np.float32), np.zeros(1, np.float32), 64)
+    >>> trace = cuda_kernel(example("reduce.cu"), "shuffle").trace(1, 64, args)
+    >>> compare({"mine": trace}).lanes
+    ('mine: warp 0', 'mine: warp 1')
     """
     listed = list(traces.values()) if isinstance(traces, Mapping) else traces
     if not (isinstance(listed, Sequence) and listed and all(isinstance(each, Trace) for each in listed)):
         raise KernelvizError("compare takes a list or a dict of traces. Make them with kernel.trace(...).")
     labels = list(map(str, traces)) if isinstance(traces, Mapping) else [each.kernel.name for each in listed]
-    shares = [
-        (each.warps.spans["end"] - each.warps.spans["start"]).groupby(each.warps.spans["label"]).sum()
-        / len(each.warps.lanes)
-        for each in listed
-    ]
-    values = {
-        activity: [float(share.get(activity, 0.0)) for share in shares]
-        for activity in replay.KIND_OF
-        if any(activity in share for share in shares)
-    }
-    return Bars(labels, values, "simulated cycles for an average warp", title="Where a warp's time goes")
+    parts = []
+    for index, (label, trace) in enumerate(zip(labels, listed, strict=True)):
+        spans, lanes = trace.warps.spans, trace.warps.lanes
+        shown = spans[spans["lane"].isin([lanes[0], lanes[-1], *spans.nlargest(1, "end")["lane"]])]
+        distinct = f"{label} ({index + 1})" if labels.count(label) > 1 else label
+        parts.append(shown.assign(lane=f"{distinct}: " + shown["lane"]))
+    return Timeline(
+        pd.concat(parts, ignore_index=True), colour_by="label", title="Warps of one block, compared"
+    )

@@ -41,7 +41,7 @@ def constants(program: Program) -> dict[str, int]:
     """The 32-bit registers whose value is known, such as most shuffles' distances and masks."""
     known: dict[str, int] = {}
     for instruction in _set_once(program):
-        operands = [known.get(operand, operand) for operand in instruction.ins]
+        operands: list[Operand] = [known.get(operand, operand) for operand in instruction.ins]
         whole = instruction.mods in (("b32",), ("s32",), ("u32",)) and len(instruction.outs) == 1
         whole &= len(operands) == (1 if instruction.op in ("mov", "neg") else 2)
         if instruction.op in _FOLDS and whole and all(isinstance(operand, int) for operand in operands):

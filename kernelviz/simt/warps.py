@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from kernelviz.simt import layout
 from kernelviz.simt.barriers import CLAMP, FLAG, LANE, MEMBERS, RESULT, VALUE, WARP_KINDS
-from kernelviz.simt.emit import Unit, Value, vector
+from kernelviz.simt.emit import Code, Unit, Value, vector
 
 _WORDS = vector("i32")
 
@@ -31,16 +31,23 @@ def _source_lane(mode: str, lane: Value, operand: Value, clamp: Value) -> tuple[
     return in_range.pick(wanted[mode], lane), in_range
 
 
+def _lane_numbers(code: Code) -> Value:
+    return Value(code, _WORDS, "<" + ", ".join(f"i32 {lane}" for lane in range(layout.WARP)) + ">")
+
+
+def _gathered(sources: Value, read: Callable[[Value], Value]) -> Value:
+    code, result = sources.code, sources
+    for lane in range(layout.WARP):
+        item = read(code.value("i32", f"extractelement {sources}, i32 {lane}"))
+        result = code.value(_WORDS, f"insertelement {result}, {item}, i32 {lane}")
+    return result
+
+
 def shuffle_whole_warp(frame: Value, first: Value, mode: str, operand: int, clamp: int, flag: bool) -> None:
     """A shuffle with constant operands and all 32 lanes present. LLVM folds it to one permutation."""
-    code = frame.code
-    lanes = Value(code, _WORDS, "<" + ", ".join(f"i32 {lane}" for lane in range(layout.WARP)) + ">")
+    code, lanes, given = frame.code, _lane_numbers(frame.code), slot(frame, VALUE, first).load(_WORDS)
     sources, in_range = _source_lane(mode, lanes, lanes.like(operand), lanes.like(clamp))
-    given, result = slot(frame, VALUE, first).load(_WORDS), lanes
-    for lane in range(layout.WARP):
-        source = code.value("i32", f"extractelement {sources}, i32 {lane}")
-        item = code.value("i32", f"extractelement {given}, {source}")
-        result = code.value(_WORDS, f"insertelement {result}, {item}, i32 {lane}")
+    result = _gathered(sources, lambda source: code.value("i32", f"extractelement {given}, {source}"))
     slot(frame, RESULT, first).store(result)
     if flag:
         slot(frame, FLAG, first).store(in_range.cast("zext", _WORDS))
@@ -79,12 +86,16 @@ def write_meeting(unit: Unit) -> None:
     code.switch(kind, labels, done)
     for index, name in enumerate(WARP_KINDS):
         code.start(labels[index])
-        if name != "bar.warp":
+        family, _, mode = name.partition(".")
+        if family in ("match", "redux"):
             with code.each_lane(going) as lane:
-                for target, value in zip(
-                    (RESULT, FLAG), _results(name, frame, first, lane, present), strict=False
-                ):
+                results = _for_one_lane(family, mode, frame, first, lane, present)
+                for target, value in zip((RESULT, FLAG), results, strict=False):
                     slot(frame, target, first).at(lane, 4).store(value.to("i32"))
+        elif family != "bar":
+            results = _for_all_lanes(family, mode, frame, first, present)
+            for target, value in zip((RESULT, FLAG), results, strict=False):
+                slot(frame, target, first).store_lanes(going, value.cast("zext", _WORDS))
         code.jump(done)
     code.start(done)
     posted.store_lanes(going, code.constant(_WORDS, 0))
@@ -92,24 +103,32 @@ def write_meeting(unit: Unit) -> None:
     code.line(f"ret {going}")
 
 
-def _results(kind: str, frame: Value, first: Value, lane: Value, present: Value) -> Sequence[Value]:
-    def own(name: str, which: Value = lane) -> Value:
-        return slot(frame, name, first).at(which, 4).load("i32")
+def _for_all_lanes(family: str, mode: str, frame: Value, first: Value, present: Value) -> Sequence[Value]:
+    given, operand, clamp, members = (
+        slot(frame, name, first).load(_WORDS) for name in (VALUE, LANE, CLAMP, MEMBERS)
+    )
+    if family == "activemask":
+        return [present.splat()]
+    if family == "shfl":
+        sources, in_range = _source_lane(mode, _lane_numbers(frame.code), operand, clamp)
+        found = _gathered(sources, lambda source: slot(frame, VALUE, first).at(source, 4).load("i32"))
+        return (present.splat() >> sources & 1).test("ne", 0).pick(found, 0), in_range
+    group = members & present.splat()
+    ballot = given.test("ne", 0).mask().splat() & group
+    all_, none = ballot.test("eq", group), ballot.test("eq", 0)
+    return [{"ballot": ballot, "all": all_, "any": ~none, "uni": all_ | none}[mode]]
+
+
+def _for_one_lane(
+    family: str, mode: str, frame: Value, first: Value, lane: Value, present: Value
+) -> Sequence[Value]:
+    def own(name: str) -> Value:
+        return slot(frame, name, first).at(lane, 4).load("i32")
 
     def every(name: str) -> Value:
         return slot(frame, name, first).load(_WORDS)
 
-    family, _, mode = kind.partition(".")
-    if family == "activemask":
-        return [present]
-    if family == "shfl":
-        source, in_range = _source_lane(mode, lane, own(LANE), own(CLAMP))
-        return (present >> source).to("i1").pick(own(VALUE, source), 0), in_range
     group = own(MEMBERS) & present
-    if family == "vote":
-        ballot = every(VALUE).test("ne", 0).mask() & group
-        all_, none = ballot.test("eq", group), ballot.test("eq", 0)
-        return [{"ballot": ballot, "all": all_, "any": ~none, "uni": all_ | none}[mode]]
     if family == "match":
         low, high = (every(half).test("eq", own(half).splat()).mask() for half in (VALUE, LANE))
         same = low & high & group

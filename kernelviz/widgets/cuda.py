@@ -13,10 +13,10 @@ from kernelviz import hardware
 from kernelviz.charts import Chart, Listing
 from kernelviz.errors import KernelvizError, choice
 from kernelviz.hardware import GPULike
-from kernelviz.simt import CudaKernel, Trace, compare, example, stored
+from kernelviz.simt import CudaKernel, Trace, example, stored
 from kernelviz.simt.family import AXES, Family, Size
-from kernelviz.simt.kernel import Recipe
 from kernelviz.simt.layout import MAX_THREADS, WARP
+from kernelviz.simt.recipes import Recipe
 from kernelviz.simt.sources import File
 from kernelviz.widgets.scene import Gauge, Knob, Progress, Scene, Subject, Values
 
@@ -24,7 +24,7 @@ _POWERS = [2**n for n in range(11)]
 _WATCHED_OPTIONS = 32
 _CHART_CODE = {
     "Warps": "result.warps",
-    "Time by cause": "kv.simt.compare([result])",
+    "Time by cause": "result.causes",
     "Footprints": "result.footprints",
     "Source": "result.regions",
     "By line": "result.table",
@@ -165,6 +165,7 @@ class LaunchSubject(Subject):
 
     def scene(self, values: Values, progress: Progress) -> Scene:
         trace = self._trace(values, progress)
+        worst_line, message = _verdict(trace)
         figures = {
             "Cycles a block": f"{trace.cycles:,.0f}",
             "Instructions": f"{trace.instructions:,}",
@@ -183,15 +184,17 @@ class LaunchSubject(Subject):
         ]
         charts: dict[str, Callable[[], Chart]] = {
             "Warps": lambda: trace.warps,
-            "Time by cause": lambda: compare([trace]),
+            "Time by cause": lambda: trace.causes,
             "Footprints": lambda: trace.footprints,
         }
         texts: dict[str, Callable[[], Chart]] = {
-            "Source": lambda: dataclasses.replace(trace.regions, focus=values["line"] or trace.regions.focus),
+            "Source": lambda: dataclasses.replace(
+                trace.regions, focus=values["line"] or worst_line or trace.regions.focus
+            ),
             "By line": lambda: trace.table,
             "PTX": lambda: Listing(trace.kernel.ptx, title=trace.kernel.name),
         }
-        return Scene(trace, figures, _message(trace), gauges, (charts, texts), opens={"Warps": "Source"})
+        return Scene(trace, figures, message, gauges, (charts, texts), opens={"Warps": "Source"})
 
     def code(self, values: Values) -> str:
         family, settings = self.family, self._settings(values)
@@ -265,21 +268,21 @@ class LaunchSubject(Subject):
         return cls(family, data["gpu"], data["choices"])
 
 
-def _message(trace: Trace) -> str:
-    """Names the line that wastes the most of the shown block's time."""
+def _verdict(trace: Trace) -> tuple[int, str]:
+    """The line that wastes the most of the shown block's time, or 0, and a message about it."""
     spans = trace.warps.spans
     wasteful = spans[spans["label"].isin(["uncoalesced", "bank conflict", "barrier"])]
     lost = (wasteful["end"] - wasteful["start"]).groupby([wasteful["label"], wasteful["line"]]).sum()
     launch = f"{math.prod(trace.grid):,} blocks of {math.prod(trace.block)} threads; cycles are simulated."
     if lost.empty:
-        return " ".join([launch, *trace.notes])
+        return 0, " ".join([launch, *trace.notes])
     (label, line), share = lost.idxmax(), lost.max() / (spans["end"] - spans["start"]).sum()
     cause = {
         "uncoalesced": "uncoalesced accesses",
         "bank conflict": "bank conflicts",
         "barrier": "the barrier",
     }[label]
-    return " ".join(
+    return int(line), " ".join(
         [f"Warps wait {share:.0%} of their time for {cause} on line {line}.", launch, *trace.notes]
     )
 
@@ -300,7 +303,8 @@ def subject(
         grid, block = what.grid if grid is None else grid, what.block if block is None else block
         shared_mem = what._launch.shared_mem if shared_mem is None else shared_mem
         args, watch = what.args if args is None else args, what._recording.watched
-        what, gpu = what.kernel, what.gpu if gpu is None else gpu
+        gpu = what.gpu if gpu is None else gpu
+        what = what.kernel
     if not isinstance(what, CudaKernel) or grid is None or block is None or args is None:
         raise KernelvizError(
             "Give a CUDA kernel with its launch: kv.explore(kernel, grid=64, block=256, args=(x, y))."

@@ -12,7 +12,7 @@ from tests.simt.support import compiled, needs_nvrtc
 
 pytestmark = needs_nvrtc
 
-BAD = """__device__ __noinline__ int deep(int n, int* out) { return n ? deep(n - 1, out) ^ deep(0, out) + out[0]++ : 1; }
+BAD = """__device__ __noinline__ int deep(int n, int* p) { return n ? deep(n - 1, p) ^ deep(0, p) + p[0]++ : 1; }
 __global__ void bad(int* in, int* out, int mode, long long at) {
     __shared__ int tile[32];
     extern __shared__ int extra[];
@@ -62,7 +62,7 @@ def test_nothing_outside_a_view_or_in_a_read_only_array_is_written():
     with pytest.raises(kv.KernelvizError, match="element 10 of argument out"):
         compiled(BAD)(1, 64, (whole, whole[50:60], 1, 0))
     assert np.flatnonzero(whole).tolist() == list(range(50, 60))
-    with pytest.raises(kv.KernelvizError, match="Read-only memory.*argument out"):
+    with pytest.raises(kv.KernelvizError, match=r"Read-only memory.*argument out"):
         compiled(BAD)(1, 1, (whole, np.frombuffer(bytes(64), np.int32), 1, 0))
     with pytest.raises(kv.KernelvizError, match="argument in, which is None"):
         compiled(BAD)(1, 1, (None, whole, 0, 0))

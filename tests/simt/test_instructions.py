@@ -80,6 +80,8 @@ def integer_cases(n):
         f"cvt.sat.s8.s{n} %d, %a": lambda a, b, c: min(max(signed(a), -128), 127),
     }
     only_32 = {
+        "bmsk.clamp.b32 %d, %a, %b": lambda a, b, c: 2 ** min(b, 32) - 1 << min(a, 32),
+        "szext.wrap.s32 %d, %a, %b": lambda a, b, c: signed(a, b % 32) if b % 32 else 0,
         "mul24.lo.s32 %d, %a, %b": lambda a, b, c: signed(a, 24) * signed(b, 24),
         "shf.l.wrap.b32 %d, %a, %b, %c": lambda a, b, c: (b << 32 | a) << c % 32 >> 32,
         "shf.r.clamp.b32 %d, %a, %b, %c": lambda a, b, c: (b << 32 | a) >> min(c, 32),

@@ -101,7 +101,7 @@ def test_constant_device_and_local_memory():
         kernel(1, 50, (keys, out))
     assert (out == (keys == keys.ravel()[:50, None]).sum(1) * (t % 4 + 1) + np.array([7, -8, 9])[t % 3]).all()
     assert kernel.symbol("tally::launches", np.int32).tolist() == [12]
-    with pytest.raises(kv.KernelvizError, match="It uses: .*weights"):
+    with pytest.raises(kv.KernelvizError, match=r"It uses: .*weights"):
         kernel.symbol("weight")
 
 
@@ -124,7 +124,7 @@ def test_struct_vector_and_pointer_parameters():
         out = np.zeros((6, 2), np.float32)
         compiled(source)(1, 6, (given, {"width": 2, "data": out}, (0.0, 0.5), rows, rows[0][8:], True, None))
         assert (out[:, 0] == expected).all()
-    with pytest.raises(kv.KernelvizError, match="element 12 of argument view.data"):
+    with pytest.raises(kv.KernelvizError, match=r"element 12 of argument view\.data"):
         compiled(source)(1, 6, (affine, {"width": 3, "data": out}, (0.0, 0.5), rows, rows[0][8:], True, None))
 
 
@@ -202,7 +202,8 @@ namespace filters {
 template <typename T, int COUNT = 2, int AREA = COUNT * COUNT>
 KERNEL __launch_bounds__(128) scale(T* __restrict__ data, uint32_t n, Offset offset) {
     static_assert(std::is_floating_point<T>::value && AREA == squared(COUNT), "");
-    if (threadIdx.x < n) data[threadIdx.x] = fminf(times(data[threadIdx.x], AREA * GAIN), FLT_MAX) * QUARTER + offset.get();
+    int t = threadIdx.x;
+    if (t < n) data[t] = fminf(times(data[t], AREA * GAIN), FLT_MAX) * QUARTER + offset.get();
 }
 }
 template <typename T> void run(T* data) { filters::scale<T, 3><<<1, 32>>>(data, 32, Offset{}); }

@@ -61,8 +61,10 @@ def test_each_step_of_the_reduction_helps_for_its_own_reason():
     assert divergent.cycles > strided.cycles > sequential.cycles > shuffle.cycles
     assert divergent.active_lanes < 25 < strided.active_lanes
     assert strided.bank_conflicts > 0 == sequential.bank_conflicts
-    waits = compare(traces).values["barrier"]
+    waits = [each.causes.values["cycles"][each.causes.categories.index("barrier")] for each in traces]
     assert waits[3] < waits[2] / 4
+    ends = compare(traces).spans.groupby("lane")["end"].max()
+    assert [ends[f"{each.kernel.name}: warp 0"] for each in traces] == [each.cycles for each in traces]
 
 
 @needs_llvm
