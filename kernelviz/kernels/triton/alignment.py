@@ -1,7 +1,7 @@
 """How many neighbouring elements a thread can move at once. Triton buffers only loads of 4 bytes or more.
 
-This follows the idea of Triton's axis analysis: facts about runs of values along each axis, from the arguments'
-`tt.divisibility` and the hints of `tl.multiple_of` and `tl.max_contiguous`.
+This follows the idea of Triton's axis analysis: facts about runs of values along each axis, from the
+arguments' `tt.divisibility` and the hints of `tl.multiple_of` and `tl.max_contiguous`.
 """
 
 from __future__ import annotations

@@ -6,13 +6,13 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 
-from kernelviz.kernels.costs import Costs
+from kernelviz.kernels.costs import TMEM_COLUMN_BYTES, Costs
 from kernelviz.kernels.triton import memories, pricing
 from kernelviz.kernels.triton.crew import Crew, corrects
 from kernelviz.kernels.triton.flow import Link, Node
 from kernelviz.kernels.triton.ir import Operation
 from kernelviz.kernels.triton.pricing import Pricer
-from kernelviz.kernels.triton.registers import Home, homes, memory_of
+from kernelviz.kernels.triton.registers import Home, homes, in_registers, memory_of
 from kernelviz.pipeline import Buffer, Edge, Loop, Op, retime
 from kernelviz.pipeline.parts import MAX_DISTANCE
 from kernelviz.pipeline.problem import Problem
@@ -101,9 +101,11 @@ class Body:
     @property
     def doubles_scores(self) -> bool:
         """With a warp to issue MMAs and only one sub-tile, the next scores arrive in a second copy."""
-        columns = sum(memories.tensor_bytes(self.staging).values()) // memories.TMEM_COLUMN_BYTES
-        room = 2 * columns <= self.crew.gpu.tmem_columns
-        return self.crew.specialised and self.crew.parts == 1 and self.staging.stages > 1 and room
+        sizes = memories.tensor_bytes(self.staging)
+        kept = {self.name_of(home) for home in self.homes if home.kept_for}
+        doubled = sum(size * (1 if name in kept else 2) for name, size in sizes.items())
+        room = doubled <= self.crew.gpu.tmem_columns * TMEM_COLUMN_BYTES
+        return self.crew.specialised and self.crew.parts == 1 and room
 
     def _overwrites(self, node: Node) -> Iterator[Edge]:
         """An operand in tensor memory lies over the result that it came from. Both dots go down one queue."""
@@ -147,7 +149,7 @@ class Body:
     def registers(self) -> list[Buffer]:
         """Buffers that only take room. `edges` keeps their values apart."""
         found = []
-        for number, home in enumerate(home for home in self.homes if home.memory == "registers"):
+        for number, home in enumerate(in_registers(self.staging, self.scope)):
             users = {life.writer for life in home.lives} | {n for life in home.lives for n, _ in life.readers}
             nodes = [node for node in self.nodes if node in users and self.holds_registers(node)]
             for part in range(self.crew.parts):
@@ -157,7 +159,7 @@ class Body:
         # Triton reads a whole accumulator out of tensor memory to rescale it.
         for node in filter(corrects, self.nodes) if not self.crew.specialised else ():
             size = sum(k.value.type.bytes for k in node.links if memory_of(self.staging, k.value) == "tensor")
-            found.append(Buffer(node.name, size, readers=(node.name,), memory="registers"))
+            found.append(Buffer(f"{node.name} (copy)", size, readers=(node.name,), memory="registers"))
         return found
 
     def parts(self) -> tuple[list[Op], list[Edge], list[Buffer], dict[str, str]]:

@@ -51,9 +51,10 @@ def dot_shape(op: Operation) -> tuple[int, int, int, int]:
 class Census:
     """A tile is one run of the `main` loop, or one block where there is none.
 
-    `trips` has the trips of each tile in launch order, and `blocks` how many blocks have a tile. `counts` says how
-    often each node runs in the whole launch, and `filled` what share of each access its mask lets through. Loops
-    that are `merged` do the same dots on the same loads as the main one, and count as more trips of it.
+    `trips` has the trips of each tile in launch order, and `blocks` how many blocks have a tile. `counts`
+    says how often each node runs in the whole launch, and `filled` what share of each access its mask lets
+    through. Loops that are `merged` do the same dots on the same loads as the main one, and count as more
+    trips of it.
     """
 
     def __init__(self, call: Call) -> None:
@@ -91,6 +92,12 @@ class Census:
             trips = 0
         elif given is not None and (loop is self.main or (trips is None and innermost and loop.counter)):
             trips = given if isinstance(given, int) else np.array(given)[block]
+        elif (
+            trips is None
+            and not loop.counter
+            and any(node.kind == "atomic" for node in self.flow.bodies[loop])
+        ):
+            trips = 1  # A lock, taken to be free.
         elif trips is None:
             trips = self.guessed[loop] = ASSUMED_TRIPS if innermost and loop.counter else 1
         if np.max(trips) > MAX_K_STEPS:

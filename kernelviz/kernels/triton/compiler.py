@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import importlib.util
 import json
 import os
@@ -22,6 +23,7 @@ from kernelviz.kernels.triton.kernel import TritonKernel
 MAX_SECONDS = 180.0
 _MOST_REMEMBERED = 1024
 _POLL_SECONDS = 0.1
+_BARE_DESCRIPTORS = (3, 8)
 _remembered: dict[tuple[str, ...], Compiled | str] = {}
 
 
@@ -39,6 +41,11 @@ class Compiled:
     @property
     def spills(self) -> bool:
         return self.spill_bytes > 0
+
+    @property
+    def spilling(self) -> str:
+        """A sentence about the spills; empty if there are none."""
+        return f"It has {self.spill_bytes:,} bytes of spill stores a thread." * self.spills
 
     def problems(self, gpu: GPU) -> list[str]:
         """The limits that a launch on this GPU would run into. The compiler itself checks none of them."""
@@ -58,6 +65,12 @@ def has_triton() -> bool:
     return importlib.util.find_spec("triton") is not None
 
 
+def require_triton() -> None:
+    """Say how to install Triton, if it is not."""
+    if not has_triton():
+        import_extra("triton", "triton", "Compiling")
+
+
 def _target(gpu: GPU) -> list[object]:
     if capability := re.fullmatch(r"sm_?(\d+)[af]?", gpu.arch):
         return ["cuda", int(capability[1]), gpu.warp_size]
@@ -70,8 +83,7 @@ def _target(gpu: GPU) -> list[object]:
 
 def compiled(kernel: TritonKernel, gpu: GPU, waiting: Callable[[], None] | None = None) -> Compiled:
     """Compile a kernel that has its stages and warps set. `waiting` is called meanwhile, and may raise to stop."""
-    if not has_triton():
-        import_extra("triton", "triton", "Compiling")
+    require_triton()
     if kernel.roles != "unified":
         raise KernelvizError(
             f'Triton cannot be told the roles {kernel.roles!r:.60}. Compile it with roles="unified".'
@@ -88,10 +100,21 @@ def compiled(kernel: TritonKernel, gpu: GPU, waiting: Callable[[], None] | None 
     return found
 
 
+def _respelled(ttir: str) -> str:
+    """Later releases leave `tensor<>` out of a descriptor's type, and each rejects the other's spelling."""
+    bare = re.sub(r"(tensordesc<|>, <)tensor<(\w+)>>", r"\1\2>", ttir)
+    release = tuple(map(int, re.findall(r"\d+", importlib.metadata.version("triton"))[:2]))
+    return (
+        bare
+        if release >= _BARE_DESCRIPTORS
+        else re.sub(r"(tensordesc<|>, <)(\d\w+)>", r"\1tensor<\2>>", bare)
+    )
+
+
 def _run(ttir: str, target: str, options: str, waiting: Callable[[], None] | None) -> Compiled | str:
     with tempfile.TemporaryDirectory(prefix="kernelviz-") as folder:
         source, log = Path(folder, "kernel.ttir"), Path(folder, "log")
-        source.write_text(ttir, encoding="utf-8")
+        source.write_text(_respelled(ttir), encoding="utf-8")
         command = [
             sys.executable,
             "-P",

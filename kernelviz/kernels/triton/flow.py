@@ -1,7 +1,7 @@
 """The ops that take time, as a graph for each loop. Nothing here depends on the GPU or the launch.
 
-Addresses, masks and views are dropped, but dependences run through them. Element-wise ops are fused into one node
-when they wait for the same loads and dots, up to a reduction or a whole tile of special functions.
+Addresses, masks and views are dropped, but dependences run through them. Element-wise ops are fused into one
+node when they wait for the same loads and dots, up to a reduction or a whole tile of special functions.
 """
 
 from __future__ import annotations
@@ -105,6 +105,8 @@ class Flow:
             return True
         if not rates.is_element_wise(op) or not op.results or not _elements(op) > 1:
             return False
+        if op.name == "arith.select" and not op.operands[0].type.shape:
+            return False  # A choice between whole tiles is a branch.
         return op.name == "arith.cmpf" or any(v.type.is_float or v in self.data for v in op.results)
 
     def _find_origins(self) -> list[Operation]:

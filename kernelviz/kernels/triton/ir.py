@@ -79,12 +79,12 @@ class Value:
 class Operation:
     """One op. `text` has its keywords and attributes, and `line` is its line in the TTIR.
 
-    It runs in the loop `scope`, when each condition of `guards` has the value beside it. `position` counts ops in
-    program order, and `last` is the position of the last op inside it.
+    It runs in the loop `scope`, when each condition of `guards` has the value beside it. `position` counts
+    ops in program order, and `last` is the position of the last op inside it.
 
-    A loop starts `carried` at `initial`, and each trip ends by giving them the values of `yielded`. `counter` is
-    the index of an `scf.for`, and `condition` the test of an `scf.while`. The results of a loop are its `leaving`
-    values, and those of an `scf.if` are the `yielded` of one branch or the `leaving` of the other.
+    A loop starts `carried` at `initial`, and each trip ends by giving them the values of `yielded`. `counter`
+    is the index of an `scf.for`, and `condition` the test of an `scf.while`. The results of a loop are its
+    `leaving` values, and those of an `scf.if` are the `yielded` of one branch or the `leaving` of the other.
     """
 
     name: str

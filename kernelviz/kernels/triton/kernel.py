@@ -32,14 +32,14 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 32 * files.MIB
 MAX_CONTENTS = 1 << 18
-DEFAULT_WARPS = 4
+DEFAULT_WARPS, USUAL_STAGES = 4, 3
 _LAUNCH = ("cluster", *LAUNCH_KNOBS, "fixup", "blocks")
 _OWN = ("stages", "warps", "roles", "registers", "loop_line")
 
 
 def default_stages(gpu: GPU) -> int:
     """Triton's `num_stages` where none is given: fewer on GPUs with no asynchronous copy."""
-    return 2 if gpu.copy == "registers" else 3
+    return 2 if gpu.copy == "registers" else USUAL_STAGES
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -91,7 +91,11 @@ class TritonKernel(Kernel):
     @property
     def title(self) -> str:
         grid = self._call().grid
-        return f"{self.name} on {'×'.join(map(str, _short(grid)))} blocks" if grid else self.name
+        options = (("stages", self.stages, USUAL_STAGES), ("warps", self.warps, DEFAULT_WARPS))
+        # `fit` may have moved these to make the kernel fit, and then a launch has to be told.
+        unusual = [f"num_{name}={value}" for name, value, usual in options if value not in (None, usual)]
+        details = [f"grid {'×'.join(map(str, _short(grid)))}"] if grid else []
+        return self.name + f" ({', '.join(details + unusual)})" * bool(details + unusual)
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -193,6 +197,10 @@ class TritonKernel(Kernel):
         """A kernel that a simulation filled in has the order and the blocks of its old grid."""
         stale = ("order", "group", "persistent", "blocks") if self.blocks and self.group else ()
         return dict.fromkeys(stale) | changes
+
+    def as_launched(self, gpu: GPU) -> Self:
+        """This kernel with Triton's own defaults for the stages and warps left out, whether or not they fit."""
+        return self._with(stages=self.stages or default_stages(gpu), warps=self.warps or DEFAULT_WARPS)
 
     def as_text(self) -> TritonKernel:
         """This very configuration, as `from_ttir` would give it."""
@@ -316,9 +324,9 @@ def from_ttir(
     grid
         One to three numbers of blocks. `fit` needs none. Without it, `simulate` takes about 1,000 and warns.
     trips
-        How often the main loop runs: one number, or an array with the grid's shape. It also serves for other inner
-        loops with unknown bounds. Left out, each block's trips are worked out from the grid and `args`; where
-        those do not say, `simulate` takes 32 and warns.
+        How often the main loop runs: one number, or an array with the grid's shape. It also serves for other
+        inner loops with unknown bounds. Left out, each block's trips are worked out from the grid and `args`;
+        where those do not say, `simulate` takes 32 and warns.
     args
         Integer arguments by name, such as {"K": 4096}. A pointer to integers may be given its contents.
     stages, warps
@@ -331,7 +339,8 @@ def from_ttir(
     Raises
     ------
     KernelvizError
-        With a line number, for text that is cut off or is not TTIR. An op with no cost gives a `KernelvizWarning`.
+        With a line number, for text that is cut off or is not TTIR. An op with no cost gives a
+        `KernelvizWarning`.
 
     Examples
     --------

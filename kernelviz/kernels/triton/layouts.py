@@ -1,7 +1,7 @@
 """Which thread holds which element, as far as shared memory depends on it.
 
-Sides are powers of two, so a layout deals each bit of an element's index to the registers, the lanes or the warps.
-A bit is an (axis, power) pair.
+Sides are powers of two, so a layout deals each bit of an element's index to the registers, the lanes or the
+warps. A bit is an (axis, power) pair.
 """
 
 from __future__ import annotations
@@ -87,6 +87,6 @@ def exchange_bytes(
     held = source.registers(shape)
     common = held & target.registers(shape)
     # Matrix instructions need only 32 bits in common, which leaves more bits for turns.
-    wide = stmatrix and ((1, 1) in source.lanes or held.issuperset(_bits(1, 0, 5)))
+    wide = stmatrix and element_bits <= 16 and ((1, 1) in source.lanes or held.issuperset(_bits(1, 0, 5)))
     at_once = min(len(common), log((32 if wide else _WIDEST_BITS) // max(8, element_bits)))
     return (1 << len(every) - len(common) + at_once) * max(8, element_bits) // 8

@@ -16,7 +16,7 @@ from kernelviz.kernels.triton.census import Census
 from kernelviz.kernels.triton.crew import Crew
 from kernelviz.kernels.triton.flow import Node
 from kernelviz.kernels.triton.pricing import Pricer
-from kernelviz.kernels.triton.registers import homes
+from kernelviz.kernels.triton.registers import in_registers
 from kernelviz.kernels.triton.staging import staging_of
 from kernelviz.pipeline import Buffer, Loop, Once, Op
 
@@ -101,7 +101,7 @@ class _Lowering:
         yield from self.registers
         # Code outside the main loop may need more registers than it does.
         needs = {
-            scope: sum(home.size for home in homes(self.staging, scope) if home.memory == "registers")
+            scope: sum(home.size for home in in_registers(self.staging, scope))
             for scope in self.census.flow.bodies
         }
         beyond = max(needs.values()) - needs[self.census.main]

@@ -17,6 +17,7 @@ from kernelviz.kernels.triton.staging import ASYNCHRONOUS, Operand, Staging
 BARRIERS, SCRATCH, EPILOGUE = "barriers", "scratch", "epilogue"
 _BARRIER, _DESCRIPTOR = 8, 128
 _MOST_STAGED = 16384
+_MOST_STEPS = 5
 
 
 class Piece(NamedTuple):
@@ -119,7 +120,9 @@ def _operand(staging: Staging, dot: Operation, operand: Operand) -> Iterator[Pie
         return
     transposed = value is not dot.operands[0] and value is not dot.operands[1]
     from_tma = load is not None and staging.uses_tma(load) and not staging.specialised
-    if instruction not in ASYNCHRONOUS and (from_tma or (staging.gpu.copy == "registers" and last > dot.last)):
+    if instruction not in ASYNCHRONOUS and (
+        from_tma or (staging.gpu.copy == "registers" and last > dot.last)
+    ):
         last = first  # It is read into registers at once.
     elif (
         instruction not in ASYNCHRONOUS
@@ -191,16 +194,26 @@ def _exchange(staging: Staging, access: Operation, dot: Operation | None) -> int
 
 
 def _dot_beside(staging: Staging, load: Operation) -> Operation | None:
-    """The dot with whose result a loaded tile is combined, as a bias is."""
+    """The dot with whose result a loaded tile or row is combined, as a bias or a scale is."""
     value = load.moved
-    for _ in range(4):
-        users = [user for user in staging.flow.users[value] if user.results and user.name not in DOTS]
-        if not users or users[0].results[0].type.shape != value.type.shape:
+    for _ in range(_MOST_STEPS):
+        users = [user for user in staging.flow.users[value] if user.results and not user.carried]
+        if not users or users[0].name in (*DOTS, *LOADS, "tt.reduce"):
             return None
         value = users[0].results[0]
         if dot := staging.dot_behind(value):
             return dot
     return None
+
+
+def _arrival(staging: Staging, load: Operation) -> int:
+    """The scratch through which a load that is neither buffered nor multiplied reaches its registers."""
+    kind = load.moved.type
+    if staging.uses_tma(load):
+        return kind.bytes
+    # With fewer elements than threads, it is loaded in whatever layout it is wanted in.
+    dot = _dot_beside(staging, load) if kind.count >= staging.warps * staging.gpu.warp_size else None
+    return kind.bytes if dot and len(kind.shape) == 1 else _exchange(staging, load, dot)
 
 
 def _transients(staging: Staging) -> Iterator[Piece]:
@@ -219,11 +232,7 @@ def _transients(staging: Staging) -> Iterator[Piece]:
             if staging.uses_tma(op):
                 yield Piece(BARRIERS, _BARRIER, *span)
             if op not in direct:
-                size = (
-                    op.moved.type.bytes
-                    if staging.uses_tma(op)
-                    else _exchange(staging, op, _dot_beside(staging, op))
-                )
+                size = _arrival(staging, op)
         elif op.name in (*STORES, *ATOMICS):
             name, size = EPILOGUE, _exchange(staging, op, staging.dot_behind(op.moved))
             if staging.specialised and size:

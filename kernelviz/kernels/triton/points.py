@@ -40,9 +40,9 @@ _CONSTANT = re.compile(r"\s*+(?:\{[^{}]*+\}\s*+)?(?:dense<)?(-?\d{1,18}\b(?!\.)|
 class Launch:
     """A grid, and the arguments that are known: integers, and the contents of integer tensors.
 
-    With `guessing`, an unknown argument is a large number and an unknown load a hash of its address, which keeps
-    equal addresses equal. With `whole`, tensors have all of their elements and not only the first, and an unknown
-    comparison holds: that is for masks.
+    With `guessing`, an unknown argument is a large number and an unknown load a hash of its address, which
+    keeps equal addresses equal. With `whole`, tensors have all of their elements and not only the first, and
+    an unknown comparison holds: that is for masks.
     """
 
     function: Function

@@ -12,6 +12,7 @@ from typing import Any
 from kernelviz.frozen import FrozenDict
 from kernelviz.hardware import GPU
 from kernelviz.kernels.costs import Costs
+from kernelviz.kernels.flash_loops import _EMULATED_SHARE, _POLYNOMIAL
 from kernelviz.kernels.triton import alignment
 from kernelviz.kernels.triton.census import Census, dot_shape
 from kernelviz.kernels.triton.flow import Node
@@ -70,13 +71,25 @@ def together(name: str, ops: Sequence[Op], cycles: float, repeats: float = 1, **
     for op in ops:
         holds.update(op.holds)
         draws.update(op.draws)
-    unit = holds.most_common(1)[0][0]
+    unit = max(holds, key=holds.__getitem__)
     kind = max((op for op in ops if op.unit == unit), key=lambda op: op.cycles, default=ops[0]).kind
     whole = min(math.ceil(cycles), MAX_CYCLES)
     also, drawn = (
         {key: min(math.ceil(n * repeats), whole) for key, n in table.items()} for table in (holds, draws)
     )
     return Op(name, unit, also.pop(unit), whole, issue=whole, also=also, draws=drawn, kind=kind, **fields)
+
+
+def _follows(node: Node) -> Node | None:
+    """The node whose tile of special functions this one goes on with, if it waits for no load or dot besides."""
+    if (
+        node.kind != "math"
+        or node.specials > node.slots / 8
+        or any(k.source.kind != "math" for k in node.links)
+    ):
+        return None
+    tiles = (k.source for k in node.links if not k.distance and k.source.specials >= k.value.type.count > 1)
+    return next((source for source in tiles if source.specials * 8 > source.slots), None)
 
 
 @dataclass(frozen=True)
@@ -128,14 +141,34 @@ class Pricer:
             written[memory_of(self.staging, value)] += value.type.bytes
         return read, written
 
+    @property
+    def _in_tmem(self) -> bool:
+        return "tcgen05" in self.staging.instruction.values()
+
+    def _work(self, node: Node) -> tuple[float, float]:
+        """Issue slots and special functions, with what the built-in kernels do on GPUs with tensor memory.
+
+        Those have FP32 instructions that take two elements. And a group that does not wait on its own MMAs
+        runs some special functions as polynomials, and finishes each slice of them while it computes the
+        next.
+        """
+        if not self._in_tmem:
+            return node.slots, node.specials
+        if not self.staging.specialised:
+            return node.slots / 2, node.specials
+        body = self.staging.flow.bodies[node.op.scope]
+        slots = sum(other.slots for other in body if (_follows(other) or other) is node) / 2
+        emulated = node.specials * _EMULATED_SHARE
+        return slots + emulated * _POLYNOMIAL, node.specials - emulated
+
     def _math(self, node: Node, name: str, parts: int, costs: Costs, fields: dict[str, Any]) -> Op:
-        read, written = self._moved(node)
+        (read, written), (slots, specials) = self._moved(node), self._work(node)
         return costs.vector(
             name,
-            node.slots / parts,
-            exps=node.specials / parts,
+            slots / parts,
+            exps=specials / parts,
             # A thread holds a whole row of tensor memory, so it reduces that with no shuffles.
-            reduces=node.reduces and "tcgen05" not in self.staging.instruction.values(),
+            reduces=node.reduces and not self._in_tmem,
             tmem_loaded=read["tensor"] / parts,
             tmem_stored=written["tensor"] / parts,
             shared_bytes=(read["ring"] + written["shared"]) / parts,
@@ -157,11 +190,19 @@ class Pricer:
         reader = next((other for other in body if any(link.source is node for link in other.links)), None)
         beside = {link.source for link in reader.links if link.source.kind == "load"} if reader else set()
         batch = sum(map(self.size, beside))
-        op = costs.load(
-            name, -(-self.size(node) // parts), batch=batch, tma=self.staging.uses_tma(node.op), **fields
+        kind, tma = node.op.moved.type, self.staging.uses_tma(node.op)
+        axis = (
+            -1 if "descriptor" in node.op.name else alignment.widest(self.staging.flow.function, node.op)[0]
         )
-        extra = math.ceil(op.busy * (self._narrowness(node.op) - 1))
-        return dataclasses.replace(op, issue=op.busy + extra, latency=op.ready + extra)
+        row_bytes = max(1, kind.shape[axis] * kind.bits // 8) if len(kind.shape) > 1 else costs.gpu.line_bytes
+        # An operand that is not prefetched goes through registers, and the last of a batch waits for them all.
+        staged = memory_of(self.staging, node.op.moved) == "shared" and not tma and node.op.scope is not None
+        blocking = staged and all(other.op.position <= node.op.position for other in beside)
+        options = {"batch": batch, "row_bytes": row_bytes, "tma": tma, "blocking": blocking, **fields}
+        op = costs.load(name, -(-self.size(node) // parts), **options)
+        issue = op.issue or 0
+        extra = math.ceil(issue * (self._narrowness(node.op) - 1))
+        return dataclasses.replace(op, issue=issue + extra, latency=op.ready + extra)
 
     def _store(self, node: Node, name: str, parts: int, costs: Costs, fields: dict[str, Any]) -> Op:
         op = costs.store(name, -(-self.size(node) // parts), **fields)

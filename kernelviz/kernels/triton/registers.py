@@ -10,6 +10,8 @@ from kernelviz.kernels.triton.flow import Node
 from kernelviz.kernels.triton.ir import DOTS, Operation, Value, behind_views
 from kernelviz.kernels.triton.staging import ASYNCHRONOUS, Staging
 
+_SMALL_BYTES_A_THREAD = 8
+
 
 @dataclass(eq=False)
 class Life:
@@ -106,8 +108,20 @@ def homes(staging: Staging, scope: Operation | None) -> list[Home]:
     return found
 
 
+def in_registers(staging: Staging, scope: Operation | None) -> list[Home]:
+    """The homes that take registers beyond a role's overhead."""
+    return [h for h in homes(staging, scope) if h.memory == "registers" and not is_small(staging, h.size)]
+
+
+def is_small(staging: Staging, size: int) -> bool:
+    """Whether a value is one of those, such as a row's maximum, that a role's overhead has room for."""
+    return size <= _SMALL_BYTES_A_THREAD * staging.warps * staging.parts * staging.gpu.warp_size
+
+
 def _may_take(staging: Staging, home: Home, life: Life, now: int, last: int, place: dict[Node, int]) -> bool:
     size = life.value.type.bytes
+    if is_small(staging, size):
+        return False
     if home.memory != life.memory or home.until > now or not size <= home.size <= 4 * size:
         return False
     if home.kept_for and last > place[home.kept_for.writer]:

@@ -41,7 +41,8 @@ class _Element(str):
 class Tensor:
     """A stand-in for a row-major tensor, which takes no memory. `dtype` is a name or a numpy, torch or Triton dtype.
 
-    It has the few methods of a torch tensor that launches use. `offset` is its address in bytes from an aligned one.
+    It has the few methods of a torch tensor that launches use. `offset` is its address in bytes from an
+    aligned one.
 
     >>> Tensor((64, 512), "float16").stride(0)
     512

@@ -16,7 +16,13 @@ from kernelviz.frozen import FrozenDict
 from kernelviz.hardware import GPU
 from kernelviz.kernels.triton import tensors
 from kernelviz.kernels.triton.census import Call
-from kernelviz.kernels.triton.kernel import DEFAULT_WARPS, TritonKernel, option_names, warn_of_unpriced
+from kernelviz.kernels.triton.kernel import (
+    DEFAULT_WARPS,
+    USUAL_STAGES,
+    TritonKernel,
+    option_names,
+    warn_of_unpriced,
+)
 from kernelviz.kernels.triton.regrid import regridded
 from kernelviz.kernels.triton.tracing import Launcher, Trace
 
@@ -24,7 +30,6 @@ from kernelviz.kernels.triton.tracing import Launcher, Trace
 _TILE_SIDE = re.compile(r"(?i:block|tile)|^B[A-Z]$")
 _TILE_SIDES = (128, 64, 32, 256, 16)
 _MOST_FIRST_TRIES = 16
-_ANY_STAGES = 3
 _KNOBS = ("stages", "warps", "roles", "registers", "loop_line", "trips")
 _KNOBS += ("cluster", "order", "group", "split", "fixup", "persistent", "blocks")  # type: ignore[assignment]
 
@@ -103,7 +108,9 @@ class TracedKernel(TritonKernel):
                 {_parameter(self.launcher, k): value for k, value in kernel.constants.items()}
             )
             try:
-                return self.launcher.trace(constants, self.stages or _ANY_STAGES, self.warps or DEFAULT_WARPS)
+                return self.launcher.trace(
+                    constants, self.stages or USUAL_STAGES, self.warps or DEFAULT_WARPS
+                )
             except KernelvizError as error:
                 errors.append(error)
         raise (
@@ -171,6 +178,12 @@ class TracedKernel(TritonKernel):
                 own[name] = self.launcher.arguments.get(_parameter(self.launcher, name), self.constants[name])
         moved = any(value != self.constants[name] for name, value in own.items())
         return super().replace(**self._relaunched(changes) if moved else changes)._with(**own)
+
+    def as_launched(self, gpu: GPU) -> Self:
+        if self.launcher.configs:
+            return self  # An autotuner passes over the configurations that do not fit.
+        derived = {knob: self._set_by_heuristics(knob) for knob in ("stages", "warps")}
+        return super().as_launched(gpu)._with(**{knob: value for knob, value in derived.items() if value})
 
     def as_text(self) -> TritonKernel:
         call, kept = self._call(), {name: getattr(self, name) for name in _KNOBS}
@@ -252,22 +265,25 @@ def _knobs_of(launcher: Launcher, listed: Mapping[str, Any]) -> tuple[FrozenDict
 def from_triton(function: Any, grid: Any, /, *args: Any, **meta: Any) -> TracedKernel:
     """A kernel from a `@triton.jit` or autotuned function, given as `function[grid](*args, **meta)` would be.
 
-    No GPU is needed, and nothing is run. Constexprs that are whole numbers or flags become knobs of their own names.
-    Those of an autotuner's configurations, and those given as a list, are left open for `tune` to search.
+    No GPU is needed, and nothing is run. Constexprs that are whole numbers or flags become knobs of their own
+    names. Those of an autotuner's configurations, and those given as a list, are left open for `tune` to
+    search.
 
     Parameters
     ----------
     grid
         A tuple, or a function of the arguments by name.
     args, meta
-        A tensor may be torch's, a numpy array, a `kv.kernels.Tensor`, or anything else with a shape and a dtype.
-        The contents of small int32 and int64 tensors are read, for loops whose bounds are loaded. Beside Triton's
-        `num_stages`, `num_warps` and `maxnreg`, `meta` takes `roles`, `trips` and `loop_line` as `from_ttir` does.
+        A tensor may be torch's, a numpy array, a `kv.kernels.Tensor`, or anything else with a shape and a
+        dtype. The contents of small int32 and int64 tensors are read, for loops whose bounds are loaded.
+        Beside Triton's `num_stages`, `num_warps` and `maxnreg`, `meta` takes `roles`, `trips` and `loop_line`
+        as `from_ttir` does.
 
     Raises
     ------
     KernelvizError
-        If Triton is not installed, saying how to install it, or with Triton's message if it rejects the kernel.
+        If Triton is not installed, saying how to install it, or with Triton's message if it rejects the
+        kernel.
 
     Examples
     --------

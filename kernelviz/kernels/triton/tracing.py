@@ -105,12 +105,15 @@ class Launcher:
     def _configs(self) -> list[Any]:
         if self.tuner is None:
             return []
-        prune = self.tuner.early_config_prune
-        if prune is None or hasattr(prune, "rank"):
-            return list(self.tuner.configs)
-        with blamed_on("early_config_prune failed"):
-            by_name = {name: value for name, value in self.arguments.items() if name in self.constexprs}
-            return list(prune(self.tuner.configs, dict(self.arguments), **by_name))
+        configs = self.tuner.configs
+        if self.tuner.early_config_prune:
+            with blamed_on("early_config_prune failed"):
+                # It is called as a launch calls it, where constexprs are given by name.
+                by_name = {name: value for name, value in self.arguments.items() if name in self.constexprs}
+                configs = self.tuner.early_config_prune(configs, dict(self.arguments), **by_name)
+        if not (modelled := [config for config in configs if config.num_ctas == 1]):
+            raise KernelvizError(f"{self.jit.__name__} has no configuration with num_ctas=1. Add one.")
+        return modelled
 
     def nearest_config(self, constants: Mapping[str, Any]) -> Any:
         """The autotune configuration that agrees with most of these values, if there are any."""

@@ -19,6 +19,7 @@ from kernelviz.kernels.work import Stream
 
 _MIXER = 0x9E3779B97F4A7C15 >> 1
 _MOST_COMPARED = 1 << 18
+_MOST_CACHED = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,9 +142,10 @@ def _accesses(census: Census) -> tuple[list[tuple[Node, _Panels, float]], Counte
                     * census.trips.sum()
                 )
             addresses = reader.addresses(node.op)
-            # A second pass over the same data finds it in the cache.
+            # A second pass over the same data finds it in the cache, unless a tile has a great deal.
             key = node.kind, round(size), addresses[:_MOST_COMPARED].tobytes()
-            if not size or (key in seen and addresses.any() and addresses[-1] != len(addresses) - 1):
+            known = not np.array_equal(addresses, np.arange(len(addresses)))
+            if not size or (key in seen and known and size / len(addresses) <= _MOST_CACHED):
                 continue
             seen.add(key)
             panels = _Panels.of(addresses)
