@@ -169,9 +169,8 @@ class _Machine:
             )
         # A sector that is only partly written has to be read as well. An SM writes one sector a cycle at most.
         sectors = 2 * step.sectors - step.least_sectors if writes else step.sectors
-        self.far_free = (
-            max(self.far_free, warp.time) + sectors * SECTOR_BYTES * gpu.sms / gpu.l2_bytes_per_clock
-        )
+        cycles = SECTOR_BYTES * gpu.sms / gpu.l2_bytes_per_clock
+        self.far_free = max(self.far_free, warp.time) + sectors * (max(cycles, 1) if writes else cycles)
         if writes:
             warp.far_store = _Result(self.far_free, activity, step)
         return _Result(self.far_free + (gpu.l2_latency if writes else gpu.dram_latency), activity, step)
