@@ -79,7 +79,7 @@ class GPU:
 
     l2_retention: float = _figure(0.01, 1, default=0.9)
     block_latency: float = _figure(0, 10**5, default=400)
-    contention: float = _figure(0, 0.5, default=0.2)
+    contention: float = _figure(0, 0.33, default=0.2)
 
     # What a GPU achieves under load. `kv.calibrate` fits these and l2_bytes_per_clock.
     launch_us: float = _figure(0, default=2.5)

@@ -12,7 +12,7 @@ import numpy as np
 from kernelviz.hardware import GPU
 
 # A resource that is busy for less than this share of the time delays nobody.
-_QUEUEING_FROM = 1 / 3
+_QUEUEING_FROM = 0.5
 
 
 def contend(first: Any, second: Any, gpu: GPU) -> Any:

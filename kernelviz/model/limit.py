@@ -94,6 +94,9 @@ def _losses(run: Run, memory_bound: bool) -> list[tuple[float, str]]:
     balance = (
         'split="stream_k" or a smaller tile' if splittable else "another tile, order or number of blocks"
     )
+    room = ran.sms * run.fit.blocks_per_sm
+    if kernel.persistent and ran.plan.blocks > room:
+        balance = f"blocks={room}, as many as can run at once,"
     if not kernel.persistent and ran.work.count > ran.sms:
         hide = "persistent=True with a producer role hides the prologue"
     elif ran.work.count > ran.sms and not run._pace.overlaps and kernel.FAMILY == "gemm":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,21 @@ def from_dict(document: Mapping[str, Any]) -> Loop:
         **{key: [_once(key, entry) for entry in _entries(table, key)] for key in ("before", "after")},
     }
     limits = _part("limits", table.get("limits", {}), Limits)
-    return Loop(**parts, units=table.get("units", {}), limits=limits, name=table.get("name", ""))
+    loop = Loop(**parts, units=table.get("units", {}), limits=limits, name=table.get("name", ""))
+    _check_spelling("roles", [role.name for role in loop.roles])
+    _check_spelling("units", [unit for op in loop.every_op for unit in op.holds])
+    return loop
+
+
+def _check_spelling(what: str, names: Iterable[str]) -> None:
+    """Naming a role or a unit creates it, so a slip of case would quietly add hardware."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(" ."), name)
+        if first != name:
+            raise KernelvizError(
+                f"The {what} {first!r} and {name!r} look like one. Spell them alike, or rename one."
+            )
 
 
 def _plain(part: Any) -> dict[str, Any]:

@@ -91,6 +91,8 @@ def test_a_cycle_of_distance_zero_names_its_ops():
         ({"op": [{**A, "also": ["w"]}]}, "table"),
         ({"op": [{**A, "name": "softmax"}], "edge": [{"from": "sofmax", "to": "softmax"}]}, "mean 'softmax'"),
         ({"op": [A, B], "edge": [{"from": "a", "to": "b", "distance": -1}]}, "at least 0"),
+        ({"op": [A, {**B, "unit": "U "}]}, "units 'u' and 'U ' look like one"),
+        ({"op": [{**A, "role": "Loader"}], "role": [{"name": "loader"}]}, "look like one"),
         ({"op": [A], "units": {"v": 2}}, "Unknown unit"),
         ({"op": [A], "buffer": [{"name": "x", "bytes": 1, "shares": "x"}]}, "cannot share"),
         ({"op": [A], "format": 2, "new_key": 1}, "Upgrade"),
