@@ -56,7 +56,7 @@ TIME_A_MOVE = """async ([handle, key]) => {
   handle.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
   do {
     await pause(100);
-    if (performance.now() > began + 20000) throw new Error("No chart was redrawn.");
+    if (performance.now() > began + 10000) return null;
   } while (painted === null || document.querySelector(".kv-busy, [data-painting]"));
   await pause(150);
   plots.forEach((plot) => plot.removeListener("plotly_afterplot", note));
@@ -78,16 +78,27 @@ def hundred_moves():
 """
 
 
+def sweep(notebook, code, label):
+    """The time of each move of `SWEEP`, after two that warm the page up."""
+
+    def move(key):
+        notebook.execute(FORGET)
+        handle = notebook.control(label).locator(".noUi-handle").element_handle()
+        return notebook.page.evaluate(TIME_A_MOVE, [handle, key])
+
+    # A FigureWidget that takes over two seconds to load never redraws, so it may need another try.
+    for _ in range(5):
+        notebook.run(code)
+        if move("ArrowLeft") and move("ArrowRight"):
+            return [*map(move, SWEEP)]
+    raise RuntimeError(f"{label} never redrew a chart.")
+
+
 def slider_to_paint(notebook, rounds):
     times = {name: [] for name in CASES}
     for _ in range(rounds):
         for name, (code, label) in CASES.items():
-            notebook.run(code)
-            handle = notebook.control(label).locator(".noUi-handle").element_handle()
-            for key in ["ArrowLeft", "ArrowRight", *SWEEP]:
-                notebook.execute(FORGET)
-                times[name].append(notebook.page.evaluate(TIME_A_MOVE, [handle, key]))
-            del times[name][-len(SWEEP) - 2 : -len(SWEEP)]  # The first two moves warm the page up.
+            times[name] += sweep(notebook, code, label)
     bare = statistics.median(next(iter(times.values())))
     print(f"{'Slider to paint':30}{'median ms':>10}{'p95 ms':>8}{'median / bare':>15}{'p95 / bare':>12}")
     for name, samples in times.items():

@@ -37,12 +37,24 @@ function listen(plot, model) {
   });
 }
 
+// Plotly's legend, and the empty traces that fill it, take a fifth of a paint. One row of boxes is left to HTML.
+function takeLegend({ data, layout }) {
+  const listed = data.filter((trace) => trace.showlegend).sort((a, b) => a.legendrank - b.legendrank);
+  const isBox = ({ type, marker }) => (type === "bar" || marker?.symbol === "square") && typeof marker.color === "string";
+  if (!layout.meta?.plainLegend || layout.title || listed.length > 7 || !listed.every(isBox)) return "";
+  layout.showlegend = false;
+  while (data.at(-1)?.showlegend && data.at(-1).x?.[0] === null) data.pop();
+  // Names arrive escaped, because Plotly reads tags in them too.
+  return listed.map(({ name, marker }) => `<span><i style="background:${marker.color}"></i>${name}</span>`).join("");
+}
+
 async function render({ model, el, host }) {
   const plot = el.appendChild(Object.assign(document.createElement("div"), { className: "kernelviz-chart" }));
   const page = el.appendChild(Object.assign(document.createElement("div"), { className: "kv-page" }));
+  const legend = el.appendChild(Object.assign(document.createElement("div"), { className: "kv-legend" }));
   const [Plotly, sheet] = await Promise.all([loadPlotly(model, host), host.getModel(model.get("sheet"))]);
   let size = { width: 0, height: 0 };
-  let [painting, outdated, listening, shownMarkup] = [false, false, false, null];
+  let [painting, outdated, listening, shownMarkup, shownKeys] = [false, false, false, null, null];
 
   function showMarkup(markup) {
     if (markup === shownMarkup) return;
@@ -53,11 +65,17 @@ async function render({ model, el, host }) {
 
   async function paintOnce() {
     const drawing = sheet.get("drawing");
-    [plot.hidden, page.hidden] = [!drawing, Boolean(drawing)];
+    [plot.hidden, legend.hidden, page.hidden] = [!drawing, !drawing, Boolean(drawing)];
     showMarkup(sheet.get("markup"));
     if (!drawing) return;
     const { data, layout, config } = JSON.parse(drawing);
+    const keys = takeLegend({ data, layout });
+    if (keys !== shownKeys) legend.innerHTML = shownKeys = keys;
+    // Plotly would otherwise measure every tick label, which makes the browser lay the page out each time.
+    for (const axis of [layout.xaxis, layout.yaxis]) axis.ticklabeloverflow = "allow";
     const mode = sheet.get("measuring") ? { dragmode: "select", selectdirection: "h" } : {};
+    // Plotly selects nothing on a chart that is only an image.
+    if (mode.dragmode) data.push({ type: "scatter", mode: "markers", x: [null], y: [null], showlegend: false });
     const ours = { responsive: false, displayModeBar: false, doubleClick: false, showTips: false };
     await Plotly.react(plot, data, { ...layout, ...size, ...mode, autosize: false }, { ...config, ...ours });
     if (!listening) listen(plot, model);

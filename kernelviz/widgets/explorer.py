@@ -16,7 +16,7 @@ from typing import Any
 import ipywidgets as widgets
 
 from kernelviz import views
-from kernelviz.charts import Chart, Table
+from kernelviz.charts import Chart, Listing, Table
 from kernelviz.errors import KernelvizError, choice
 from kernelviz.files import PathLike
 from kernelviz.widgets.controls import Controls
@@ -240,7 +240,8 @@ class Explorer(widgets.VBox):
             stage = self._settled()
             if not stage.on_screen:
                 raise KernelvizError(f"This explorer has no picture. {stage.current.scene.message}")
-            chart, zoom = stage.export_options(stage.on_screen[:1])
+            drawn = [tab for tab in stage.on_screen if not isinstance(stage.chart(tab), Table | Listing)]
+            chart, zoom = stage.export_options(drawn)
             bundle["image/png"] = base64.b64encode(views.export(chart, "png", width="page", **zoom)).decode()
         return bundle
 

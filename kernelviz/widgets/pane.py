@@ -80,6 +80,7 @@ class Pane:
             self.sheet.paint(markup='<p class="kv-empty">Nothing runs in this setting.</p>')
         else:
             drawing = views.draw(chart, zoom.x, zoom.y, *self.size)
+            drawing.layout["meta"] = {"plainLegend": isinstance(chart, Timeline)}
             if measured:
                 band = {**_MEASURED_BAND, "x0": measured[0], "x1": measured[1]}
                 drawing.layout["shapes"] = [*drawing.layout.get("shapes", ()), band]

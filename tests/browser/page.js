@@ -61,6 +61,8 @@ window.kvTest = (() => {
     }
   }
 
+  const signature = (trace) => (trace.x?.bdata ?? trace.z?.bdata ?? trace.source ?? "").slice(-200);
+
   // What a user can see of the explorer.
   function look(ids = {}) {
     const all = (selector) => [...document.querySelectorAll(selector)];
@@ -71,7 +73,7 @@ window.kvTest = (() => {
       figures: all(".kv-figure").map((figure) => figure.title),
       // An error that is not one of ours is shown with its type and place.
       faults: document.querySelector(".jp-OutputArea").innerText.match(/Traceback.*|\w+: .*\(in .*\.py:\d+\)/g) ?? [],
-      charts: plots.map((plot) => plot && [plot.layout.xaxis.range, plot.layout.yaxis.range, plot.data.length]),
+      charts: plots.map((plot) => plot && [plot.layout.xaxis.range, plot.layout.yaxis.range, signature(plot.data[0])]),
       blank: canvases.some((canvas, at) => (plots[at] ? !plots[at].querySelector(marks) : !canvas.innerText.trim())),
       places: Object.fromEntries(Object.entries(ids).map(([name, id]) => [name, place(id)])),
     };

@@ -71,6 +71,14 @@ def move(explorer, name, place):
         control.index = place
 
 
+def _fingerprint(drawing):
+    """The axes' ranges and the end of the first trace's data."""
+    trace = drawing["data"][0]
+    arrays = [trace[key]["bdata"] for key in "xz" if isinstance(trace.get(key), dict)]
+    ranges = [drawing["layout"][axis]["range"] for axis in ("xaxis", "yaxis")]
+    return [*ranges, [*arrays, trace.get("source", "")][0][-200:]]
+
+
 def expected_in_browser(explorer):
     """What page.js's `look` should find, going by the scene that was solved for the controls' setting."""
     screen = explorer._screen
@@ -85,10 +93,7 @@ def expected_in_browser(explorer):
     return {
         "figures": [f"{name}: {text}" for name, text in screen.scene.figures.items()],
         "refused": screen.scene.refused,
-        "charts": [
-            each and [each["layout"]["xaxis"]["range"], each["layout"]["yaxis"]["range"], len(each["data"])]
-            for each in drawings
-        ],
+        "charts": [drawing and _fingerprint(drawing) for drawing in drawings],
         "places": places(explorer),
         "ids": {name: control.model_id for name, control in explorer.controls.items()},
     }
