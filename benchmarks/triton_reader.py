@@ -4,6 +4,8 @@ import contextlib
 import itertools
 import runpy
 import time
+from collections import defaultdict
+from statistics import median
 
 import kernelviz as kv
 from kernelviz.files import bundled
@@ -36,12 +38,19 @@ def agreement():
                     ours, theirs = (kv.simulate(k.replace(**knobs), gpu) for k in (imported, built_in))
                     if not ours.fit.spills and not theirs.fit.spills:
                         ratios[gpu, m, n, depth, stages, warps, roles] = ours.schedule.ii / theirs.schedule.ii
-    errors = sorted(abs(ratio - 1) for ratio in ratios.values())
-    print(*((setting, round(r, 2)) for setting, r in ratios.items() if abs(r - 1) > 0.15), sep="\n")
-    within = sum(error <= 0.15 for error in errors)
-    print(
-        f"II within 15% at {within} of {len(errors)} settings; median {errors[len(errors) // 2]:.1%}, worst {errors[-1]:.1%}"
-    )
+    groups = defaultdict(list)
+    for (gpu, m, n, depth, *_, roles), ratio in ratios.items():
+        kind = (
+            "unified" if roles == "unified" else "with roles, B200" if gpu == "B200" else "with roles, others"
+        )
+        groups[kind].append(abs(ratio - 1))
+        if (m, n, depth) == (128, 64, 128):
+            groups[f"the bundled TTIR, {kind}"].append(abs(ratio - 1))
+    for kind, errors in sorted(groups.items()):
+        within = sum(error <= 0.15 for error in errors)
+        print(
+            f"{kind}: {within} of {len(errors)} within 15%, median {median(errors):.1%}, worst {max(errors):.1%}"
+        )
 
 
 if __name__ == "__main__":

@@ -65,7 +65,8 @@ def read_proton(path: PathLike, block: int | None = None, kernel: str | None = N
     Each block starts at 0, since SMs' clocks differ. `block` picks one; `kernel` picks one where there are
     several. Raises `KernelvizError` for a file that is not such a trace.
 
-    >>> read_proton("gemm.chrome_trace", block=0).figure()  # doctest: +SKIP
+    >>> read_proton(files.bundled("data") / "triton" / "synthetic.chrome_trace").lanes
+    ('warp 0',)
     """
     try:
         document = json.loads(files.read_text(path, "Proton trace", MAX_BYTES))
@@ -151,7 +152,11 @@ def compare_proton(
 
     Raises `KernelvizError` for a scope or an op that there is not.
 
-    >>> compare_proton("gemm.chrome_trace", run, {"main": ["load_A", "load_B", "dot_acc"]})  # doctest: +SKIP
+    >>> import kernelviz as kv
+    >>> folder = files.bundled("data") / "triton"
+    >>> run = kv.simulate(kv.from_ttir(folder / "3.9" / "gemm_tma.ttir", grid=1, trips=8), "H100")
+    >>> compare_proton(folder / "synthetic.chrome_trace", run).frame["scope"].tolist()
+    ['wait', 'loop', 'mma', 'load', 'epilogue']
     """
     if not isinstance(run, Run):
         raise KernelvizError(f"Give the Run from kv.simulate to compare with, not a {type(run).__name__}.")

@@ -167,7 +167,8 @@ class Body:
         ops, edges, buffers = [op for ops in self.ops.values() for op in ops], self.edges(), self.registers()
         if len(ops) <= _MOST_OPS:
             return ops, edges, buffers, {}
-        length, merged, renamed = -(-len(ops) // _MOST_OPS), [], {}
+        length, merged = -(-len(ops) // _MOST_OPS), []
+        renamed: dict[str, str] = {}
         for start in range(0, len(ops), length):
             stretch = ops[start : start + length]
             name, role = f"{stretch[0].name}…", self.crew.groups[0]

@@ -13,7 +13,7 @@ import numpy as np
 from kernelviz.errors import KernelvizError
 from kernelviz.grid.launch import MAX_K_STEPS
 from kernelviz.kernels.triton.flow import Flow, Node, flow_of
-from kernelviz.kernels.triton.ir import Function, Operation
+from kernelviz.kernels.triton.ir import Function, Operation, nest
 from kernelviz.kernels.triton.points import Launch, Points
 from kernelviz.kernels.work import check_tile_count
 
@@ -71,18 +71,13 @@ class Census:
             self._count()
         self._find_tiles()
 
-    def launch(self, **modes: bool) -> Launch:
-        return Launch(self.call.function, self.grid, self.call.known, **modes)
+    def launch(self, guessing: bool = False, whole: bool = False) -> Launch:
+        return Launch(self.call.function, self.grid, self.call.known, guessing, whole)
 
     @property
     def path(self) -> list[Operation]:
         """The main loop and those around it, from the outside in."""
-        loops: list[Operation] = []
-        scope = self.main
-        while scope:
-            loops.insert(0, scope)
-            scope = scope.scope
-        return loops
+        return nest(self.main)
 
     def trips_at(self, points: Points, loop: Operation, block: Any) -> Any:
         """A loop's trips at some points, which are in the blocks `block`; 0 where a guard keeps it from running."""
@@ -138,7 +133,8 @@ class Census:
     def few(self, scope: Scope, launch: Launch, count: int) -> Points:
         """Some of the sampled points of a body, under another way of evaluating."""
         points: Points | None = self.samples[scope]
-        chosen, levels = _spread(len(self.samples[scope]), count), []
+        chosen = _spread(len(self.samples[scope]), count)
+        levels: list[tuple[Operation, Any]] = []
         while points and points.loop:
             levels.insert(0, (points.loop, points.iteration[chosen]))
             points, chosen = points.parent, points.pick[chosen]
@@ -197,7 +193,7 @@ class Census:
             points, block = points.inside(*self._levels[-1]), block[pick[order]]
         self.blocks = len(np.unique(block)) if self._levels else len(block)
         if self.main is None:
-            self.trips = np.ones(len(block), np.int64)
+            self.trips: Any = np.ones(len(block), np.int64)
         else:
             self.trips = sum(self.trips_at(points, loop, block) for loop in (self.main, *self.merged))
 

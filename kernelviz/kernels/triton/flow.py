@@ -61,7 +61,7 @@ class Link(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Node:
-    """One load, store, atomic, dot or inner loop, or fused "math". `outer` are the values that it reads from outside."""
+    """A load, store, atomic, dot or inner loop, or fused "math". It reads `outer` from outside its loop."""
 
     kind: str
     ops: list[Operation] = field(default_factory=list)
@@ -111,7 +111,8 @@ class Flow:
 
     def _find_origins(self) -> list[Operation]:
         """Trace each value to the results of working ops and the carried values that it comes from."""
-        working, branches = [], []
+        working: list[Operation] = []
+        branches: list[Operation] = []
         for op in self.function.ops:
             while branches and branches[-1].last < op.position:
                 self._pass_on(branches.pop())

@@ -160,6 +160,11 @@ def number_in(text: str, attribute: str) -> int | None:
     return int(found[1]) if found else None
 
 
+def nest(loop: Operation | None) -> list[Operation]:
+    """A loop and those around it, from the outside in."""
+    return [*nest(loop.scope), loop] if loop else []
+
+
 def inputs(value: Value) -> Sequence[Value]:
     """The values that a value is made from, or may be a copy of."""
     op = value.owner

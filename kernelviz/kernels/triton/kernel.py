@@ -223,7 +223,8 @@ class TritonKernel(Kernel):
         ]
 
     def _code(self, ttir: str) -> str:
-        return f"kv.from_ttir({', '.join([ttir, *[f'args={dict(self.args)!r}'] * bool(self.args), *self._arguments()])})"
+        known = [f"args={dict(self.args)!r}"] if self.args else []
+        return f"kv.from_ttir({', '.join([ttir, *known, *self._arguments()])})"
 
     def code(self) -> str:
         return self._code(repr(self.path or self.ttir))

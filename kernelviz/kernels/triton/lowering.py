@@ -43,7 +43,9 @@ class _Lowering:
 
     def outside(self) -> tuple[list[Node], list[Node]]:
         """The nodes that a tile runs before its main loop, and after it."""
-        census, before, after = self.census, [], []
+        census = self.census
+        before: list[Node] = []
+        after: list[Node] = []
         for loop in census.path:
             body = [node for node in census.flow.bodies[loop.scope] if node.op not in census.merged]
             place = body.index(census.flow.node_of[loop])

@@ -53,7 +53,8 @@ def _operand_memories(staging: Staging) -> dict[Value, str]:
 
 
 def _lives(staging: Staging, scope: Operation | None) -> list[Life]:
-    flow, lives = staging.flow, {}
+    flow = staging.flow
+    lives: dict[Value, Life] = {}
     yielded = (
         {value for value, _ in flow.made_from(*scope.yielded) if value.scope is scope} if scope else set()
     )

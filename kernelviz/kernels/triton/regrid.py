@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelviz.frozen import FrozenDict
 from kernelviz.kernels.triton.census import Call, census_of
-from kernelviz.kernels.triton.ir import Function
+from kernelviz.kernels.triton.ir import Function, nest
 from kernelviz.kernels.triton.kernel import checked_grid
 from kernelviz.kernels.triton.points import Launch
 from kernelviz.kernels.triton.traffic import first_address
@@ -28,9 +28,7 @@ def _output(function: Function, grid: Sides, known: Any) -> tuple[float, list[in
         return 0, [0, 0, 0]
     largest = max(writes, key=lambda node: node.op.moved.type.bytes)
     points = Launch(function, (2, 2, 2), known, guessing=True).blocks(np.array([0, 1, 2, 4]))
-    loops, scope = [], largest.op.scope
-    while scope:
-        loops, scope = [scope, *loops], scope.scope
+    loops = nest(largest.op.scope)
     for loop in loops:
         points = points.inside(loop)
     address = first_address(points, largest.op)

@@ -75,7 +75,8 @@ class Staging:
 
     def _fed_by(self, dot: Operation) -> list[Operation]:
         """The ops of the same iteration that depend on a dot, with no transpose between."""
-        found, stack = {}, list(dot.results)
+        found: dict[Operation, None] = {}
+        stack = list(dot.results)
         while stack and len(found) < _MOST_LOOKED_AT:
             for user in self.flow.users[stack.pop()]:
                 if user not in found and user.scope is dot.scope and user.name != "tt.trans":

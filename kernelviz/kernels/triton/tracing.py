@@ -69,7 +69,8 @@ class Launcher:
 
     def __init__(self, function: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         triton = import_extra("triton", "triton", "kv.from_triton")
-        self.grid, self.heuristics, self.tuner = grid, [], None
+        self.grid, self.tuner = grid, None
+        self.heuristics: list[tuple[str, Any]] = []
         while (
             not isinstance(function, triton.JITFunction)
             and hasattr(function, "arg_names")
@@ -139,14 +140,23 @@ class Launcher:
             )
         settings = ", ".join(f"{key}={value!r}" for key, value in constants.items())
         with blamed_on(f"Triton cannot trace {name}" + f" with {settings}" * bool(settings)), _ONE_AT_A_TIME:
-            function = parse(self._first_text(values, constants, bool(config and config.pre_hook)))
+            text, kinds = self._first_text(values, constants, bool(config and config.pre_hook))
+            function = parse(text)
         with blamed_on(f"The grid of {name} failed"):
             grid = checked_grid(self.grid(values) if callable(self.grid) else self.grid)
-        declared = {argument.name[1:] for argument in function.arguments}
-        known = {key: value for key, value in (*_integers(values), *self.contents.items()) if key in declared}
+        passed = [
+            leaf
+            for parameter, kind in zip(self.jit.arg_names, kinds, strict=True)
+            for leaf in _leaves(values[parameter], kind, self.contents.get(parameter))
+        ]
+        # By position, because an argument takes the name of any variable that it is assigned to.
+        pairs = zip(function.arguments, passed, strict=True) if len(passed) == len(function.arguments) else ()
+        known = {argument.name[1:]: value for argument, value in pairs if value is not None}
         return Trace(function, grid, FrozenDict(known), {key: values[key] for key in options})
 
-    def _first_text(self, values: dict[str, Any], constants: Mapping[str, Any], hooked: bool) -> str:
+    def _first_text(
+        self, values: dict[str, Any], constants: Mapping[str, Any], hooked: bool
+    ) -> tuple[str, list[Any]]:
         """A descriptor's block follows the constexprs that it equalled. Of several that it did, one will trace."""
         descriptors = [] if hooked else [value for value in values.values() if tensors.is_descriptor(value)]
         sides = [
@@ -170,8 +180,8 @@ class Launcher:
                 errors.append(error)
         raise errors[0]
 
-    def _text(self, values: Mapping[str, Any]) -> str:
-        """As `JITFunction.run` does, up to the end of the compiler's first stage. Triton has no public way to stop there."""
+    def _text(self, values: Mapping[str, Any]) -> tuple[str, list[Any]]:
+        """As `JITFunction.run` does, but only to the compiler's first stage, which no public call stops at."""
         from triton._C.libtriton import ir
         from triton.compiler import ASTSource
         from triton.runtime.jit import create_function_from_signature
@@ -192,7 +202,7 @@ class Launcher:
             module = source.make_ir(backend.target, options, *helpers, context)
             backend.add_stages(stages, options, source.language)
             self._texts[key] = str(stages["ttir"](module, {}))
-        return self._texts[key]
+        return self._texts[key], [kind for kind, _ in specialisation]
 
 
 def _launchable(argument: Any) -> Any:
@@ -210,12 +220,12 @@ def _bindable(argument: Any) -> Any:
     return tuple(map(_bindable, argument)) if type(argument) is tuple and not tensor else tensor or argument
 
 
-def _integers(values: Mapping[str, Any]) -> Iterator[tuple[str, int]]:
-    """Integer arguments by their names in TTIR, with the members of tuples and the shapes of descriptors."""
-    for name, value in values.items():
-        if isinstance(value, int) and abs(value) < 1 << 63:
-            yield name, int(value)
-        elif isinstance(value, tuple | list):
-            yield from _integers({f"{name}.{place}": member for place, member in enumerate(value)})
-        elif tensors.is_descriptor(value):
-            yield from _integers({f"{name}.shape": value.shape, f"{name}.stride": value.strides})
+def _leaves(argument: Any, kind: Any, contents: Any = None) -> Iterator[Any]:
+    """What is known of each of the TTIR's arguments that one of Python's becomes. `kind` is its Triton type."""
+    if isinstance(kind, tuple):
+        for member, member_kind in zip(argument, kind, strict=True):
+            yield from _leaves(member, member_kind)
+    elif tensors.is_descriptor(argument):
+        yield from (None, *map(int, argument.shape), *map(int, argument.strides))
+    elif kind != "constexpr":
+        yield int(argument) if isinstance(argument, int) and abs(argument) < 1 << 63 else contents

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -98,7 +98,7 @@ def traffic_of(census: Census) -> Traffic:
     count, steps = len(census.trips), float(census.trips.sum())
     streamed, once = _accesses(census)
     tiles, batch, order, group, along = _arranged([(panels, size) for _, panels, size in streamed], count)
-    sizes: Counter[tuple[str, bool]] = Counter()
+    sizes: dict[tuple[str, bool], float] = defaultdict(float)
     for node, panels, size in streamed:
         sizes[along(panels), node.kind == "atomic"] += size / steps
     dots = [node for body in census.flow.bodies.values() for node in body if node.kind == "dot"]
@@ -122,10 +122,10 @@ def traffic_of(census: Census) -> Traffic:
     return Traffic(fields, order, group)
 
 
-def _accesses(census: Census) -> tuple[list[tuple[Node, _Panels, float]], Counter[str]]:
+def _accesses(census: Census) -> tuple[list[tuple[Node, _Panels, float]], dict[str, float]]:
     """What the tiles' loops read, with its bytes over the launch; and by kind, the distinct bytes of the rest."""
     reader, streamed, seen = _Reader(census), [], set()
-    once: Counter[str] = Counter()
+    once: dict[str, float] = defaultdict(float)
     for scope, body in census.flow.bodies.items():
         in_a_tile = scope is census.main or (
             scope is not None and scope.scope is reader.level and census.main
@@ -170,13 +170,13 @@ def _divisor_near(count: int, wanted: float) -> int:
 
 def _arranged(reads: list[tuple[_Panels, float]], count: int) -> tuple[tuple[int, int], int, str, int, Any]:
     """Rows, columns, batch and order of tiles that give the two heaviest patterns of sharing, and each one's axes."""
-    weights: Counter[bytes] = Counter()
+    weights: dict[bytes, float] = defaultdict(float)
     patterns: dict[bytes, _Panels] = {}
     for panels, size in reads:
         if panels.sharers >= 1.5:
-            weights[panels.ids.tobytes()] += size  # type: ignore[assignment]
+            weights[panels.ids.tobytes()] += size
             patterns.setdefault(panels.ids.tobytes(), panels)
-    ranked = [patterns[key] for key, _ in weights.most_common()]
+    ranked = [patterns[key] for key in sorted(weights, key=lambda key: -weights[key])]
     first = ranked[0] if ranked else None
     crossing = next((other for other in ranked[1:] if first and _cross(first, other)), None)
     order, group, axis_of = "column", 8, {}
