@@ -57,7 +57,10 @@ def fitted(formula, count, rows):
 def nvidia_us(device, rows):
     import nvMatmulHeuristics as nv
 
-    target = nv.NvMatmulHeuristicsTarget.CUTLASS if device == "A100" else nv.NvMatmulHeuristicsTarget.CUTLASS3
+    # In 0.1.0.27 freeing the library's handle crashes the process.
+    nv.NvMatmulHeuristicsInterface.__del__ = lambda self: None
+    # Of its targets, these came nearest to the timings.
+    target = nv.NvMatmulHeuristicsTarget.GENERIC if device == "A100" else nv.NvMatmulHeuristicsTarget.CUTLASS3
     library, layout = (
         nv.NvMatmulHeuristicsInterface(target, "HSH"),
         nv.NvMatmulHeuristicsMatmulLayout.TN_ROW_MAJOR,

@@ -60,10 +60,9 @@ if __name__ == "__main__":
         cold = milliseconds(lambda kernel: kv.tune(kernel, "H100"), sample, cold=True)
         milliseconds(lambda kernel: kv.tune(kernel, "H100"), others, cold=False)
         warm = milliseconds(lambda kernel: kv.tune(kernel, "H100"), sample, cold=False)
-        print(
-            f"{family}: a cold simulation {simulation:.1f} ms; "
-            f"tuning {cold:.0f} ms cold ({cold / simulation:.0f} times) and {warm:.0f} ms warm ({warm / simulation:.0f} times)"
-        )
+        print(f"{family}: a cold simulation takes {simulation:.1f} ms")
+        for name, taken in (("cold", cold), ("warm", warm)):
+            print(f"  tuning, {name}: {taken:.0f} ms, {taken / simulation:.0f} times that")
     for family in ("attention", "GEMM"):
         for number, kernel in enumerate(problems(family, int(sys.argv[1]) if len(sys.argv) > 1 else 6, 2)):
             # A GEMM has tens of thousands of candidates on the other GPUs, which takes minutes a problem.

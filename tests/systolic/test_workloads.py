@@ -2,11 +2,11 @@ import json
 
 import numpy as np
 import pytest
-from tests.simt.support import needs_nvrtc
 
 import kernelviz as kv
 from kernelviz import systolic as sy
 from kernelviz.files import bundled
+from tests.simt.support import needs_nvrtc
 from tests.systolic.references import WORKLOADS
 from tests.systolic.support import needs_compiler
 

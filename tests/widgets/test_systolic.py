@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from tests.simt.support import needs_nvrtc
 
 import kernelviz as kv
 from kernelviz.widgets.subjects import subject_for
+from tests.simt.support import needs_nvrtc
 from tests.systolic.references import WORKLOADS
 from tests.systolic.support import heat, random_design
 
