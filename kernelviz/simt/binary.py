@@ -12,7 +12,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelviz.errors import KernelvizError
-from kernelviz.simt import barriers, compiler, lanes, layout, linking, memory, native, ptx, regions, values
+from kernelviz.simt import (
+    barriers,
+    compiler,
+    declarations,
+    lanes,
+    layout,
+    linking,
+    memory,
+    native,
+    ptx,
+    regions,
+    values,
+)
 from kernelviz.simt.instructions import Place, Refusal
 from kernelviz.simt.sources import File
 
@@ -79,6 +91,14 @@ class Binary:
         compiled_from = self.module.files.get(place.file) if not self.from_source else None
         origin = f" (from {compiled_from}, line {place.line})" if compiled_from else ""
         return f"{file.name}, line {line}{origin}: {' '.join(lines[line - 1].split()):.160}"
+
+    def may_return_before(self, place: Place) -> bool:
+        """Whether the source allows an early return. The compiler can merge one's last stores with later code."""
+        own = [each.place for block in self.program.blocks for each in block.instructions]
+        first = min((each.line for each in own if each.file == place.file and each.line), default=1)
+        position, last = self.line(place)
+        lines = declarations.without_literals(self.files[position].text).split("\n")[first - 1 : last]
+        return not self.from_source or any(re.search(r"\breturn\s*;", line) for line in lines)
 
     def native(
         self, form: regions.Form, pointer_rows: Mapping[int, int], fixed: Mapping[int, int], traced: bool

@@ -43,6 +43,7 @@ def serve(frame: Frame, printer: Printer) -> int:
         if (barrier := faults.barrier_at(frame, point))
     }
     named: dict[int, list[tuple[int, Instruction]]] = {}
+    whole_block: list[tuple[int, Instruction]] = []
     for point, barrier in waiting.items():
         threads = np.flatnonzero(at == point).tolist()
         if barrier.op == "host":
@@ -52,8 +53,10 @@ def serve(frame: Frame, printer: Printer) -> int:
         elif point >= layout.AT_HOST:
             for thread in threads:
                 named.setdefault(_operand(frame, barrier, 1, thread), []).append((thread, barrier))
-        elif _only_early_exits_are_missing(frame, point):
-            released += _open(frame, [(thread, barrier) for thread in threads])
+        else:
+            whole_block += [(thread, barrier) for thread in threads]
+    if whole_block and _is_complete(frame, waiting, len(whole_block)):
+        released += _open(frame, whole_block)
     return released + sum(_named_barrier(frame, number, threads) for number, threads in named.items())
 
 
@@ -76,11 +79,19 @@ def _open(frame: Frame, waiting: list[tuple[int, Instruction]]) -> int:
     return _release(frame, [thread for thread, _ in waiting])
 
 
-def _only_early_exits_are_missing(frame: Frame, point: int) -> bool:
-    """A thread may return before a barrier. It may not go round it and run the code that follows."""
-    others = np.unique(frame.at[(frame.at != point) & (frame.at != layout.DONE)]).tolist()
-    plan = frame.launch.native.plan
-    return all(other >= layout.LEFT_LATE and not plan.bypasses(other, point) for other in others)
+def _is_complete(frame: Frame, waiting: dict[int, Instruction], count: int) -> bool:
+    """Whether every remaining thread is at one barrier of the source, which unrolling may have copied.
+
+    A thread may return before a barrier. It may not go round it and run the code that follows.
+    """
+    binary, plan, at = frame.launch.binary, frame.launch.native.plan, frame.at
+    places = [barrier.place for barrier in waiting.values()]
+    distinct = {(each.file, each.line, each.column) if each.line else each for each in places}
+    if count < np.count_nonzero(at < layout.LEFT_LATE) or len(distinct) > 1:
+        return False
+    ended = np.unique(at[(at >= layout.LEFT_LATE) & (at != layout.DONE)]).tolist()
+    bypassed = any(plan.bypasses(end, point) for end in ended for point in waiting)
+    return not bypassed or binary.may_return_before(places[0])
 
 
 def _named_barrier(frame: Frame, number: int, waiting: list[tuple[int, Instruction]]) -> int:

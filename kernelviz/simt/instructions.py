@@ -48,6 +48,7 @@ class Place:
     ptx_line: int
     file: int = 0
     line: int = 0
+    column: int = 0
     merged: bool = False
 
 
@@ -124,7 +125,7 @@ class _Reader:
         self.body, self.function, self.tag, self.is_users = Body(), function, tag, is_users
         self.scope: ChainMap[str, tuple[str, str]] = ChainMap()  # A name's suffix, and its type.
         self.suffixes = [tag]
-        self.inlined: dict[tuple[int, ...], tuple[int, int]] = {}
+        self.inlined: dict[tuple[int, ...], tuple[int, int, int]] = {}
         self.place = Place(function.first_line)
 
     def read(self) -> Body:
@@ -174,7 +175,7 @@ class _Reader:
         file, line, column = [*map(int, re.findall(r"\d+", own.partition(",")[0])), 0, 0, 0][:3]
         source = self.inlined.get(tuple(map(int, re.findall(r"\d+", caller))))
         if line and self.is_users(file):
-            source = (file, line)
+            source = (file, line, column)
         if source:
             self.inlined[file, line, column] = source
         self.place = Place(0, *source) if source else dataclasses.replace(self.place, merged=True)

@@ -6,6 +6,7 @@ reached, and the earliest point runs next. That also covers divergent masks, par
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -102,6 +103,7 @@ class Plan:
         self.live = flow.live_in(program.blocks)
         self.needed = flow.live_in(program.blocks, self.inner_targets)
         self.replicated, self.frame_bytes = self._replicate()
+        self.bypasses = functools.cache(self._bypasses)
         self._reached: dict[Block, set[Block]] = {}
         self._after_barriers = set(
             flow.reachable(
@@ -142,10 +144,24 @@ class Plan:
         found |= {point(target) for block, target in self.sliced if block in region.blocks}
         return {stop for stop in found if stop is not None}
 
-    def bypasses(self, ended: int, waiting: int) -> bool:
-        """Whether a thread that ended at one point went round the barrier at the other."""
+    def _bypasses(self, ended: int, waiting: int) -> bool:
+        """Whether a thread that ended at one point went round the barrier at the other, to write memory.
+
+        A copy of a line in the barrier's own loop, which unrolling makes, does not count.
+        """
         last, resumed = (self.program.blocks[(each & layout.POINT_BITS) // 2] for each in (ended, waiting))
-        return last in self._downstream(resumed) and resumed not in self._downstream(last)
+        after = self._downstream(resumed)
+        looping = {
+            (each.place.file, each.place.line)
+            for block in after
+            if any(block in self._downstream(target) for target in block.targets)
+            and not self.barrier_before.keys().isdisjoint(self._downstream(block))
+            for each in block.body
+        }
+        writes = {
+            (each.place.file, each.place.line) for each in last.body if each.op in ("st", "atom", "red")
+        }
+        return last in after and resumed not in self._downstream(last) and not writes <= looping
 
     def _downstream(self, start: Block) -> set[Block]:
         if start not in self._reached:

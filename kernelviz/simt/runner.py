@@ -18,7 +18,7 @@ from kernelviz.simt.layout import Status
 
 _TURN = 30_000_000
 _FIRST_TURN = 1_000_000  # A launch that is shorter than this starts no thread.
-_PYTHON_COST, _SERVICE_COST = 30_000, 500_000  # Fuel for time spent outside native code.
+_PYTHON_COST, _SERVICE_COST, _THREAD_COST = 30_000, 200_000, 1000  # Fuel for time spent outside native code.
 _RESIDENT_BYTES = 2 << 30
 
 
@@ -52,7 +52,7 @@ class _Worker:
             return bool(self.frames)
         if status == Status.STUCK or run.calls_host:
             released = host.serve(frame, run.printer)
-            self.spent += _SERVICE_COST + _PYTHON_COST * released
+            self.spent += _SERVICE_COST + _THREAD_COST * released
             if status == Status.STUCK and not released:
                 raise faults.mismatch(frame)
         if self.spent > launch.budget:

@@ -264,3 +264,20 @@ def test_lanes_join_again_after_loops_of_different_lengths():
         active = (trips > i) & ((np.arange(32) + i) % 3 != 0)
         assert (out[i, active] == (1 << np.flatnonzero(active)).sum()).all()
     assert (out[5] == 0xFFFFFFFF).all()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if (t >= n) { x[t] = 0;\n x[t + 64] = 0;\n return; }\n s[t] = x[t];\n __syncthreads();\n"
+        "x[t] = s[n - 1 - t];\n x[t + 64] = 0;",
+        "for (int i = t; i < 13 * n; i += 64) {\n s[t] = x[i];\n __syncthreads();\n x[i] = s[t] + 1;\n }",
+    ],
+)
+def test_threads_that_end_early_are_not_a_mismatch_however_the_compiler_lays_them_out(body):
+    x = np.arange(520, dtype=np.int32)
+    expected = x + 1 if body.startswith("for") else np.concatenate([x[:40][::-1], np.zeros(88), x[128:]])
+    compiled(f"__global__ void k(int* x, int n) {{ __shared__ int s[64]; int t = threadIdx.x;\n{body} }}")(
+        1, 64, (x, 40)
+    )
+    assert (x == expected).all()
