@@ -72,7 +72,7 @@ def _choices(knob: Knob) -> dict[str, Any]:
 class _Control:
     """One knob's widget, in the row that holds it."""
 
-    def __init__(self, knob: Knob, value: Any, looks: _Looks, on_move: Callable[[str, Any], None]) -> None:
+    def __init__(self, knob: Knob, value: Any, looks: _Looks, on_move: Callable[[str, Any], object]) -> None:
         self._asked, self.knob = knob, _including(knob, value)
         self._play: widgets.Play | None = None
         traits = {**_wording(knob), "_dom_classes": ["kv-control"]}
@@ -90,7 +90,7 @@ class _Control:
             self._play.observe(lambda change: setattr(self.widget, "index", change.new), "value")
             self.row = widgets.VBox([self.widget, self._play], layout=looks.layout).add_class("kv-player")
 
-    def _chosen(self, index: int | None, on_move: Callable[[str, Any], None]) -> None:
+    def _chosen(self, index: int | None, on_move: Callable[[str, Any], object]) -> None:
         if index is not None and index < len(self.knob.options):
             on_move(self.knob.name, self.knob.options[index])
 
@@ -129,7 +129,7 @@ class _Control:
 class Controls:
     """The side bar's knobs. A knob keeps its widget for as long as the subject offers it."""
 
-    def __init__(self, on_move: Callable[[str, Any], None]) -> None:
+    def __init__(self, on_move: Callable[[str, Any], object]) -> None:
         self.box = widgets.VBox().add_class("kv-controls")
         self._on_move, self._looks = on_move, _Looks()
         self._controls: dict[str, _Control] = {}

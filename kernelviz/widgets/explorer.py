@@ -109,9 +109,13 @@ class Explorer(widgets.VBox):
     # What a script does.
 
     def set(self, **values: Any) -> None:
-        """Move knobs by name. Unlike a slider, this takes values between the steps."""
+        """Move knobs by name. Unlike a slider, this takes values between the steps.
+
+        Raises `KernelvizError` for an unknown knob, or a value that its control cannot even show.
+        """
         for name, value in values.items():
-            self._move(choice("knob", name, {**self._view.values, **self.controls}), value)
+            if error := self._move(choice("knob", name, {**self._view.values, **self.controls}), value):
+                raise KernelvizError(f"Cannot set {name} to {value!r:.100}. {explain(error)}") from error
 
     def show(self, tab: str) -> None:
         """Bring a tab on screen."""
@@ -147,7 +151,9 @@ class Explorer(widgets.VBox):
 
     # Events.
 
-    def _change(self, update: Callable[[View], View]) -> None:
+    def _change(self, update: Callable[[View], View]) -> Exception | None:
+        """If the update fails, the view stays as it was, and the error is shown and returned."""
+        failure = None
         with self._lock:
             before = self._view
             try:
@@ -157,22 +163,23 @@ class Explorer(widgets.VBox):
                 knobs = view.subject.knobs(view.values)
             except Exception as error:
                 self._toolbar.say(explain(error), is_error=True)
-                view, knobs = before, before.subject.knobs(before.values)
+                view, knobs, failure = before, before.subject.knobs(before.values), error
             self._view = view
             self._controls.show(knobs, view.values)
         self._screen.refresh()
+        return failure
 
     def _opening(self, view: View, cause: str, values: Values) -> View:
         """The view with new values, showing the tab that `cause` opens."""
         tab = self._screen.scene.opens.get(cause)
         return replace(view.showing(tab) if tab else view, values=values)
 
-    def _move(self, knob: str, value: Any) -> None:
+    def _move(self, knob: str, value: Any) -> Exception | None:
         def update(view: View) -> View:
             kept = {k: v for k, v in view.values.items() if k not in self._screen.scene.remembered}
             return self._opening(view, knob, view.subject.moved({**kept, knob: value}, knob))
 
-        self._change(update)
+        return self._change(update)
 
     def _click(self, tab: str, item: Mapping[str, Any]) -> None:
         self._change(lambda view: self._opening(view, tab, view.subject.clicked(view.values, tab, item)))

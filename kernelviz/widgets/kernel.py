@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from kernelviz import grid, kernels, model
 from kernelviz.charts import Chart, Listing
-from kernelviz.errors import KernelvizError
+from kernelviz.errors import KernelvizError, whole_number
 from kernelviz.hardware import GPU, GPULike
 from kernelviz.kernels import Kernel
 from kernelviz.kernels.base import LAUNCH_KNOBS
@@ -33,9 +33,7 @@ _CHANGES_EVERY_DEFAULT = ("gpu", "dtype", "head_dim", "backward")
 
 
 def subject(what: object, gpu: GPULike | None = None) -> KernelSubject:
-    """The subject for a kernel, or for the kernel of a Run, a Fit or a tuning's best Run."""
-    if isinstance(what, Sequence) and what:
-        what = what[0]
+    """The subject for a kernel, or for the kernel of a Run or a Fit."""
     if isinstance(what, Run | Fit):
         return KernelSubject(what.kernel, gpu or what.gpu, what if isinstance(what, Run) else None)
     return KernelSubject(fitting.as_kernel(what), gpu)
@@ -148,8 +146,9 @@ class KernelSubject(Subject):
         setting = next(iter(changes))
         if setting not in (*self._settings, "gpu", "sms"):
             return values
-        if setting == "heads":
-            changes["kv_heads"] = values["heads"]
+        if setting == "heads" and "heads_per_kv" in values:
+            shared, left_over = divmod(whole_number("heads", values["heads"]), values["heads_per_kv"])
+            changes["kv_heads"] = values["heads"] if left_over else shared
         if setting == "persistent":
             changes["blocks"] = None
         values = {**values, **{name: _plain(value) for name, value in changes.items()}, "shown_block": None}

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from kernelviz import grid
+from kernelviz.errors import whole_number
 from kernelviz.hardware import DTYPE_BYTES, GPU
 from kernelviz.kernels import Kernel
 from kernelviz.kernels.base import LONGEST_FIRST
@@ -145,6 +146,8 @@ def with_parts(values: Values, has_tile: bool) -> dict[str, Any]:
     parts |= {f"pin:{op}": role for op, role in values["pins"].items()}
     if has_tile:
         parts |= dict(zip(TILE_SIDES, values["tile"] or (), strict=False))
+    if has_tile and "kv_heads" in values:
+        parts["heads_per_kv"] = max(values["heads"] // whole_number("kv_heads", values["kv_heads"]), 1)
     order = values["order"] if values["order"] in (None, LONGEST_FIRST) else grid.as_order(values["order"])
     split = grid.as_split(values["split"] or "data_parallel")
     scheduler = next((each for each in (split, order) if isinstance(each, grid.Cutlass)), None)

@@ -71,8 +71,15 @@ def refined(rough: Solved, progress: Progress = no_progress) -> Solved:
     try:
         scene = rough.scene.later(progress)
     except Exception as error:
-        scene = replace(rough.scene, message=f"{explain(error)} {rough.scene.message}")
-    return Solved.of(rough.values, replace(scene, later=None))
+        scene = replace(rough.scene, message=f"{explain(error)} {rough.scene.message}", later=None)
+    return Solved.of(rough.values, scene)
+
+
+def _final(subject: Subject, values: Values) -> Solved:
+    solved = solve(subject, values)
+    while solved.scene.later:
+        solved = refined(solved)
+    return solved
 
 
 @dataclass(frozen=True)
@@ -85,8 +92,8 @@ class Stage:
 
     @classmethod
     def of(cls, view: View) -> Stage:
-        pinned = None if view.baseline is None else refined(solve(view.subject, view.baseline))
-        return cls(view, refined(solve(view.subject, view.values)), pinned)
+        pinned = None if view.baseline is None else _final(view.subject, view.baseline)
+        return cls(view, _final(view.subject, view.values), pinned)
 
     def save(self, path: PathLike) -> Path:
         """Write the view, with what its scenes need in order to open as they are now."""

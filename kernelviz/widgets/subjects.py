@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -45,10 +45,20 @@ def _module_for(what: object) -> str:
     )
 
 
+def _unwrapped(what: Any, gpu: GPULike | None) -> tuple[Any, GPULike | None]:
+    """A tuning stands for its best Run, and a Run or a Fit for its kernel where that has its own explorer."""
+    best = what[0] if isinstance(what, Sequence) and what else what
+    if hasattr(best, "kernel") and _module_for(best.kernel) != "kernel":
+        return best.kernel, gpu or best.gpu
+    return best, gpu
+
+
 def subject_for(what: object, gpu: GPULike | None, options: Mapping[str, Any]) -> Subject:
     """The subject that explores `what`."""
     if isinstance(what, Subject):
         return what
+    if type(what).__module__.startswith("kernelviz.model."):
+        what, gpu = _unwrapped(what, gpu)
     make = _module(_module_for(what)).subject
     try:
         inspect.signature(make).bind(what, gpu, **options)

@@ -52,6 +52,22 @@ def test_untouched_knobs_follow_the_tile_and_chosen_ones_stay(explore):
     assert explorer.run.kernel == kv.simulate(ATTENTION, "H100").kernel
 
 
+def test_more_heads_keep_their_grouping(explore):
+    explorer = explore(ATTENTION.replace(kv_heads=4), "H100")
+    explorer.controls["heads"].value = 32
+    assert explorer.run.kernel.kv_heads == 8
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"), [({"gpu": "H1000"}, "mean 'H100'"), ({"split": "k"}, "Unknown split")]
+)
+def test_a_script_is_told_of_a_value_that_no_control_can_show(explore, setting, cause):
+    explorer = explore(GEMM, "H100")
+    with pytest.raises(kv.KernelvizError, match=cause):
+        explorer.set(**setting)
+    assert explorer.run.time_us == kv.simulate(GEMM, "H100").time_us
+
+
 def test_a_size_never_changes_the_tile(explore):
     explorer = explore(GEMM, "H100")
     tile = explorer.run.kernel.tile
@@ -154,6 +170,7 @@ def test_the_button_jumps_to_what_tune_finds(explore):
     press(explorer, TUNE)
     tuned = kv.tune(GEMM, "H100")
     assert explorer.run.time_us == tuned[0].time_us
+    assert explore(tuned).run.time_us == tuned[0].time_us
     explorer.click("Tuned", {"index": 2})
     assert explorer.run.kernel == tuned[2].kernel
 
