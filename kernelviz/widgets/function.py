@@ -197,7 +197,7 @@ def _choices(name: str, listed: Iterable[Any] | None, default: Any) -> list[Any]
         raise KernelvizError(f"The argument {name} has no default. List its values, as in {name}=[1, 2, 4].")
     if isinstance(default, bool):
         return [False, True]
-    return steps_around(default) if isinstance(default, numbers.Real) and math.isfinite(default) else []
+    return steps_around(default) if isinstance(default, int | float) and math.isfinite(default) else []
 
 
 def _knob(name: str, choices: list[Any]) -> Knob:

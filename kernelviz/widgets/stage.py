@@ -97,7 +97,7 @@ class Stage:
 
     def save(self, path: PathLike) -> Path:
         """Write the view, with what its scenes need in order to open as they are now."""
-        pinned = self.baseline and {**self.baseline.values, **self.baseline.scene.remembered}
+        pinned = {**self.baseline.values, **self.baseline.scene.remembered} if self.baseline else None
         values = {**self.current.values, **self.current.scene.remembered}
         return replace(self.view, values=values, baseline=pinned).save(path)
 
