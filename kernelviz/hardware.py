@@ -13,7 +13,7 @@ from typing import Any
 
 import tomli_w
 
-from kernelviz import files
+from kernelviz import device_files, files
 from kernelviz.errors import KernelvizError, choice, real_number, simplified, unknown, whole_number
 
 DTYPE_BYTES = {"fp16": 2, "bf16": 2, "fp8": 1, "tf32": 4}
@@ -135,7 +135,7 @@ class GPU:
     def to_dict(self) -> dict[str, Any]:
         """The content of this GPU's file."""
         document: dict[str, Any] = {"format": 1}
-        for name in _FIGURES:
+        for name in device_files.figures(GPU):
             value, source = getattr(self, name), self.sources.get(name)
             document[name] = {"value": value, "source": source} if source else value
         return document
@@ -146,8 +146,6 @@ class GPU:
 
 
 GPULike = str | os.PathLike[str] | GPU | Mapping[str, Any]
-_FIGURES = [figure.name for figure in dataclasses.fields(GPU) if figure.name != "sources"]
-_REQUIRED = [f.name for f in dataclasses.fields(GPU) if f.default is f.default_factory is dataclasses.MISSING]
 # Words that drivers and shops add to a name without meaning another chip.
 _DECORATION = re.compile(r"nvidia|geforce|amd|instinct|tesla|oam|sxm\d?|hbm\de?|(64|80|141|180|192) ?gb")
 
@@ -160,24 +158,12 @@ def gpu(name: GPULike, /, **overrides: Any) -> GPU:
     >>> gpu("NVIDIA H100 80GB HBM3", sms=119).sms
     119
     """
-    if isinstance(name, GPU):
-        base = name
-    elif isinstance(name, Mapping):
-        base = _from_dict(name)
-    elif isinstance(name, os.PathLike) or (isinstance(name, str) and name.lower().endswith(".toml")):
-        base = _from_dict(files.read_document(name, "GPU file"))
-    else:
-        base = _named(name)
-    if not overrides:
-        return base
-    given = {choice("GPU figure", key, _FIGURES): value for key, value in overrides.items()}
-    return dataclasses.replace(base, **given, sources={**base.sources, **dict.fromkeys(given, "overridden")})
+    return device_files.resolve(GPU, name, overrides, _named)
 
 
-@functools.cache
 def gpu_names() -> tuple[str, ...]:
     """The GPUs that ship with kernelviz."""
-    return tuple(sorted(path.stem for path in (files.bundled("data") / "gpus").glob("*.toml")))
+    return tuple(device_files.bundled("gpus"))
 
 
 def _named(name: object) -> GPU:
@@ -190,20 +176,4 @@ def _named(name: object) -> GPU:
 
 @functools.cache
 def _bundled_gpu(name: str) -> GPU:
-    return gpu(files.bundled("data") / "gpus" / f"{name}.toml")
-
-
-def _from_dict(document: Mapping[str, Any]) -> GPU:
-    entries = {choice("GPU figure", key, ["format", "base", *_FIGURES]): v for key, v in document.items()}
-    files.check_format(entries.pop("format", 1), "GPU file")
-    if "base" in entries:
-        entries = {**_named(entries.pop("base")).to_dict(), **entries}
-        del entries["format"]
-    missing = [name for name in _REQUIRED if name not in entries]
-    if missing:
-        raise KernelvizError(
-            f'The GPU file lacks {", ".join(missing)}. Add each, or start from a known GPU: base = "H100".'
-        )
-    sourced = {name: entry for name, entry in entries.items() if isinstance(entry, Mapping)}
-    values: dict[str, Any] = {**entries, **{name: entry.get("value") for name, entry in sourced.items()}}
-    return GPU(**values, sources={name: str(entry.get("source", "")) for name, entry in sourced.items()})
+    return gpu(device_files.bundled("gpus")[name])

@@ -8,7 +8,7 @@ import kernelviz as kv
 PACKAGE = Path(kv.__file__).parent
 # Imports point up this list only.
 LAYERS = [
-    ["errors", "frozen", "files", "tables", "hardware", "cache", "charts", "timeline"],
+    ["errors", "frozen", "files", "tables", "device_files", "hardware", "cache", "charts", "timeline"],
     ["pipeline"],
     ["grid"],
     ["locality"],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import math
 import numbers
@@ -14,7 +13,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from kernelviz import hardware
+from kernelviz import device_files, hardware
 from kernelviz.errors import KernelvizError, KernelvizWarning, flag, unknown
 from kernelviz.hardware import GPU, GPULike
 from kernelviz.kernels import Kernel
@@ -28,7 +27,7 @@ _BAR_DELAY_S = 0.5
 _MOST_IN_FLIGHT = 1024
 _MOST_IN_A_TASK = 16
 _TUPLE_KNOBS = ("tile", "cluster", "registers")
-_FIGURES = [figure.name for figure in dataclasses.fields(GPU) if figure.compare]
+_FIGURES = device_files.figures(GPU)
 
 _Case = tuple[Kernel, GPU, dict[str, Any]]
 _Task = dict[int, _Case]

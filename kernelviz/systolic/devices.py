@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernelviz import files, hardware
+from kernelviz import device_files, files, hardware
 from kernelviz.errors import KernelvizError, choice, real_number, simplified, unknown, whole_number
 from kernelviz.hardware import GPU, GPULike
-
-_FIGURES = ("name", "dsps", "memory_bits", "dram_gb_s", "mhz")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +36,7 @@ class FPGA:
 
     def to_dict(self) -> dict[str, Any]:
         """The figures, as `fpga` takes them."""
-        return {"format": 1, **{name: getattr(self, name) for name in _FIGURES}}
+        return {"format": 1, **{name: getattr(self, name) for name in device_files.figures(FPGA)}}
 
 
 FPGALike = str | os.PathLike[str] | FPGA | Mapping[str, Any]
@@ -53,29 +50,19 @@ def fpga(name: FPGALike, /, **overrides: Any) -> FPGA:
     >>> fpga("Stratix 10", mhz=300).dsps
     5760
     """
-    if isinstance(name, FPGA):
-        base = name
-    elif isinstance(name, Mapping):
-        base = _from_dict(name)
-    elif _is_path(name):
-        base = _from_dict(files.read_document(name, "FPGA file"))
-    else:
-        base = _bundled(choice("FPGA", name, fpga_names(), _short_names()))
-    given = {choice("FPGA figure", key, _FIGURES): value for key, value in overrides.items()}
-    return dataclasses.replace(base, **given, sources={**base.sources, **dict.fromkeys(given, "overridden")})
+    return device_files.resolve(FPGA, name, overrides, _named)
 
 
-@functools.cache
 def fpga_names() -> tuple[str, ...]:
     """The FPGAs that ship with kernelviz."""
-    return tuple(sorted(path.stem for path in (files.bundled("data") / "fpgas").glob("*.toml")))
+    return tuple(device_files.bundled("fpgas"))
 
 
 def device(name: FPGALike | GPULike) -> FPGA | GPU:
     """The FPGA or the GPU that `name` stands for."""
     if isinstance(name, FPGA | GPU):
         return name
-    if isinstance(name, Mapping) or _is_path(name):
+    if isinstance(name, Mapping) or device_files.is_path(name):
         document = name if isinstance(name, Mapping) else files.read_document(name, "device file")
         entries = {simplified(key): value for key, value in document.items()}
         is_fpga = entries.keys() & {"dsps", "memorybits", "mhz"} or _is_fpga_name(entries.get("base"))
@@ -88,13 +75,10 @@ def device(name: FPGALike | GPULike) -> FPGA | GPU:
         raise unknown("device", name, fpga_names() + hardware.gpu_names()) from None
 
 
-def _is_path(name: object) -> bool:
-    return isinstance(name, os.PathLike) or (isinstance(name, str) and name.lower().endswith(".toml"))
-
-
-def _short_names() -> dict[str, str]:
-    """A10 and S10, as POPA's tables have them."""
-    return {name[0] + "".join(filter(str.isdigit, name)): name for name in fpga_names()}
+def _named(name: object) -> FPGA:
+    # A10 and S10, as POPA's tables have them.
+    short = {known[0] + "".join(filter(str.isdigit, known)): known for known in fpga_names()}
+    return _bundled(choice("FPGA", name, fpga_names(), short))
 
 
 def _is_fpga_name(name: object) -> bool:
@@ -104,23 +88,4 @@ def _is_fpga_name(name: object) -> bool:
 
 @functools.cache
 def _bundled(name: str) -> FPGA:
-    return fpga(files.bundled("data") / "fpgas" / f"{name}.toml")
-
-
-def _from_dict(document: Mapping[str, Any]) -> FPGA:
-    entries = {choice("FPGA figure", key, ["format", "base", *_FIGURES]): v for key, v in document.items()}
-    files.check_format(entries.pop("format", 1), "FPGA file")
-    sources = {
-        key: str(entry.get("source", "")) for key, entry in entries.items() if isinstance(entry, Mapping)
-    }
-    values = {key: entry.get("value") if key in sources else entry for key, entry in entries.items()}
-    if "base" in values:
-        base = _bundled(choice("FPGA", values.pop("base"), fpga_names()))
-        return dataclasses.replace(
-            base, **values, sources={**base.sources, **dict.fromkeys(values, ""), **sources}
-        )
-    if missing := [name for name in _FIGURES if name not in values]:
-        raise KernelvizError(
-            f'The FPGA file lacks {", ".join(missing)}. Add each, or start from one: base = "Arria10".'
-        )
-    return FPGA(**values, sources=sources)
+    return fpga(device_files.bundled("fpgas")[name])
