@@ -78,6 +78,8 @@ def main(seed=0, count=300):
         (kernel, built_in), gpu = drawn(rng), kv.gpu(rng.choice(list(GPUS)))
         fit, (shared, columns) = kv.fit(kernel, gpu), allocated(kernel, GPUS[gpu.name])
         fits = shared <= gpu.shared_bytes_per_block and columns <= gpu.tmem_columns
+        # Past the limit, the compiler does not round columns up to a power of two.
+        columns = columns and 1 << (columns - 1).bit_length()
         tallies[gpu.name].update(
             {
                 "drawn": 1,
@@ -87,7 +89,9 @@ def main(seed=0, count=300):
                 "do not fit": not fits,
                 'wrongly "fits"': fit.fits and not fits,
                 'wrongly "does not fit"': fits and not fit.fits,
-                "built-in kernel equal": kv.fit(built_in, gpu).shared_bytes == shared,
+                "with pointers": kernel.name != "gemm_tma",
+                "  built-in kernel equal": kernel.name != "gemm_tma"
+                and kv.fit(built_in, gpu).shared_bytes == shared,
             }
         )
         if (fit.shared_bytes, fit.tmem_columns) != (shared, columns):

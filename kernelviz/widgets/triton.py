@@ -14,6 +14,7 @@ from kernelviz.errors import KernelvizError, flag
 from kernelviz.files import PathLike
 from kernelviz.hardware import GPU, GPULike
 from kernelviz.kernels import Kernel, TritonKernel
+from kernelviz.kernels.costs import TENSOR
 from kernelviz.kernels.triton import compiler
 from kernelviz.kernels.triton.compiler import Compiled
 from kernelviz.kernels.triton.traced import TracedKernel
@@ -178,7 +179,9 @@ class TritonSubject(KernelSubject):
         if gain and gain.sentence and not scene.refused:
             figures.pop("DRAM, MB", None)
             figures["Roles would save"] = f"{max(gain.share, 0):.0%}"
-        said = [_news(found, gpu, scene), scene.message, *kernel.assumptions, gain.sentence if gain else ""]
+        # There is room for two lines, so what the user could not have expected comes first.
+        worth_it = gain.sentence if gain and gain.share >= _WORTH_IT and not scene.refused else ""
+        said = [_news(found, gpu, scene), *kernel.assumptions, worth_it, scene.message]
         return replace(
             scene,
             figures=figures,
@@ -255,11 +258,21 @@ def _source(kernel: TritonKernel, op: str | None) -> Chart:
     return kernel.source()
 
 
+def _in_brief(warps: Timeline) -> Timeline:
+    """Only the warp groups and the tensor cores, so that two schedules have room in one pane."""
+    lanes = tuple(lane for lane in warps.lanes if lane == TENSOR or lane in warps.sections["Warp groups"])
+    return replace(
+        warps, spans=warps.spans[warps.spans["lane"].isin(lanes)], lanes=lanes, sections={}, arrows=()
+    )
+
+
 def _side_by_side(kernel: Kernel, run: Run) -> Chart:
     gain = _gain(kernel, run.gpu)
     if gain.best is None or gain.unified is None:
         return replace(run.warps, title="Only this schedule fits")
-    both = views.overlay(gain.unified.warps, gain.best.warps, ("Triton's own", "with roles"))
+    both = views.overlay(
+        _in_brief(gain.unified.warps), _in_brief(gain.best.warps), ("Triton's own", "with roles")
+    )
     return replace(both, title=gain.sentence)
 
 

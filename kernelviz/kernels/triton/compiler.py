@@ -114,7 +114,7 @@ def _respelled(ttir: str) -> str:
 def _run(ttir: str, target: str, options: str, waiting: Callable[[], None] | None) -> Compiled | str:
     with tempfile.TemporaryDirectory(prefix="kernelviz-") as folder:
         source, log = Path(folder, "kernel.ttir"), Path(folder, "log")
-        source.write_text(_respelled(ttir), encoding="utf-8")
+        source.write_text(_respelled(re.sub(r"(?m)^ *proton\.record .*", "", ttir)), encoding="utf-8")
         command = [
             sys.executable,
             "-P",

@@ -9,29 +9,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import numpy as np
-
 from kernelviz import files
 from kernelviz.errors import KernelvizError, KernelvizWarning, unknown, whole_number
 from kernelviz.files import PathLike
 from kernelviz.frozen import FrozenDict, settle
-from kernelviz.grid.launch import MAX_K_STEPS
 from kernelviz.hardware import GPU
 from kernelviz.kernels.base import LAUNCH_KNOBS, Kernel
 from kernelviz.kernels.roles import with_knobs
 from kernelviz.kernels.triton import crew, listing, lowering, pricing, rates
 from kernelviz.kernels.triton.census import ASSUMED_TRIPS, Call, Census, census_of, dot_shape
 from kernelviz.kernels.triton.ir import DOTS, Function
+from kernelviz.kernels.triton.launch import checked_args, checked_grid, checked_trips, option_names, shortened
 from kernelviz.kernels.triton.parser import parse
 from kernelviz.kernels.triton.traffic import traffic_of
-from kernelviz.kernels.work import Grid, check_tile_count
+from kernelviz.kernels.work import Grid
 from kernelviz.pipeline import Loop
 
 if TYPE_CHECKING:
     from kernelviz.charts import Listing
 
 MAX_BYTES = 32 * files.MIB
-MAX_CONTENTS = 1 << 18
 DEFAULT_WARPS, USUAL_STAGES = 4, 3
 _LAUNCH = ("cluster", *LAUNCH_KNOBS, "fixup", "blocks")
 _OWN = ("stages", "warps", "roles", "registers", "loop_line")
@@ -66,7 +63,7 @@ class TritonKernel(Kernel):
         if self.loop_line is not None:
             settle(self, loop_line=whole_number("loop_line", self.loop_line, 0))
         if self.trips is not None:
-            settle(self, trips=_checked_trips(self.trips, self.launch_grid))
+            settle(self, trips=checked_trips(self.trips, self.launch_grid))
         if self.roles == "unified" and self.warps is not None and self.warps & (self.warps - 1):
             raise KernelvizError(f"warps is {self.warps}, and Triton needs a power of two. Use 4 or 8.")
 
@@ -94,7 +91,7 @@ class TritonKernel(Kernel):
         options = (("stages", self.stages, USUAL_STAGES), ("warps", self.warps, DEFAULT_WARPS))
         # `fit` may have moved these to make the kernel fit, and then a launch has to be told.
         unusual = [f"num_{name}={value}" for name, value, usual in options if value not in (None, usual)]
-        details = [f"grid {'×'.join(map(str, _short(grid)))}"] if grid else []
+        details = [f"grid {'×'.join(map(str, shortened(grid)))}"] if grid else []
         return self.name + f" ({', '.join(details + unusual)})" * bool(details + unusual)
 
     @property
@@ -102,7 +99,7 @@ class TritonKernel(Kernel):
         """What a simulation takes for granted, because the kernel and its arguments do not say."""
         census, found = self._census, []
         if census.call.grid is None:
-            found.append(f"No grid was given, so it is taken as {_short(census.grid)}. Give grid=.")
+            found.append(f"No grid was given, so it is taken as {shortened(census.grid)}. Give grid=.")
         for loop, trips in census.guessed.items():
             remedy = "trips= or " * (trips == ASSUMED_TRIPS or loop is census.main) + self._missing
             found.append(f"The loop at line {loop.source_line} is taken to run {trips}×. Give {remedy}.")
@@ -183,7 +180,7 @@ class TritonKernel(Kernel):
         return super()._with(**changes)
 
     def settings(self) -> dict[str, Any]:
-        given = {"grid": self.launch_grid and _short(self.launch_grid), "trips": self.trips}
+        given = {"grid": self.launch_grid and shortened(self.launch_grid), "trips": self.trips}
         return given | {name: getattr(self, name) for name in (*_OWN, *_LAUNCH)}
 
     def replace(self, **changes: Any) -> Self:
@@ -239,73 +236,12 @@ def _plain(roles: Any) -> Any:
     return {op: role if isinstance(role, str) else list(role) for op, role in roles.items()}
 
 
-def _short(grid: Sequence[int]) -> tuple[int, ...]:
-    """A grid without the ones at its end."""
-    return tuple(grid[: max([1, *(place for place, side in enumerate(grid, 1) if side > 1)])])
-
-
-def checked_grid(grid: Any) -> tuple[int, int, int]:
-    """One to three whole numbers as three."""
-    sides = list(grid) if isinstance(grid, tuple | list) or np.ndim(grid) == 1 else [grid]
-    if not 1 <= len(sides) <= 3:
-        raise KernelvizError(f"grid must be one to three numbers of blocks, not {grid!r:.100}.")
-    x, y, z = (whole_number("A side of grid", side) for side in (*sides, 1, 1)[:3])
-    check_tile_count(x * y * z)
-    return x, y, z
-
-
-def _checked_trips(trips: Any, grid: tuple[int, int, int] | None) -> int | tuple[int, ...]:
-    if not isinstance(trips, tuple | list | np.ndarray):
-        return whole_number("trips", trips, 0, MAX_K_STEPS)
-    if grid is None:
-        raise KernelvizError(
-            "A list of trips is for the blocks of a grid. Give grid= as well, or one number."
-        )
-    table = np.asarray(trips, object)
-    shape = (*table.shape, 1, 1)[:3]
-    if table.shape != (math.prod(grid),):
-        if table.ndim > 3 or any(side not in (1, whole) for side, whole in zip(shape, grid, strict=False)):
-            raise KernelvizError(
-                f"trips has the shape {table.shape}. Give one for each of the {_short(grid)} blocks."
-            )
-        table = np.broadcast_to(table.reshape(shape), grid).ravel("F")
-    return tuple(whole_number("trips", count, 0, MAX_K_STEPS) for count in table)
-
-
-def _checked_args(args: object, function: Function) -> FrozenDict[Any]:
-    if not isinstance(args, Mapping):
-        raise KernelvizError(f"args must be a dict from an argument's name to its value, not {args!r:.100}.")
-    declared, known = {value.name[1:]: value.type for value in function.arguments}, {}
-    for name, value in args.items():
-        if name not in declared:
-            raise unknown("argument", name, declared)
-        if declared[name].points:
-            contents = np.asarray(value, object).ravel()
-            whole_number(f"The length of {name}", contents.size, 1, MAX_CONTENTS)
-            known[name] = tuple(
-                whole_number(f"An element of {name}", n, -(1 << 63), (1 << 63) - 1) for n in contents
-            )
-        elif not declared[name].is_float:
-            number = int(value) if isinstance(value, bool) else value
-            known[name] = whole_number(name, number, -(1 << 63), (1 << 63) - 1)  # type: ignore[assignment]
-    return FrozenDict(known)
-
-
 def warn_of_unpriced(function: Function) -> None:
     """Name the ops that a simulation leaves out."""
     if unpriced := rates.without_cost(function):
         listed = ", ".join(f"{name:.60} (line {line})" for name, line in list(unpriced.items())[:20])
         message = f"{function.name} has ops with no cost here, so they take no time: {listed}."
         warnings.warn(message + " And others." * (len(unpriced) > 20), KernelvizWarning, stacklevel=3)
-
-
-def option_names(settings: dict[str, Any]) -> dict[str, Any]:
-    """Settings with Triton's names for its options turned into ours."""
-    ours = {"num_stages": "stages", "num_warps": "warps", "maxnreg": "registers"}
-    for theirs in ours.keys() & settings.keys():
-        if settings.get(ours[theirs], settings[theirs]) != settings[theirs]:
-            raise KernelvizError(f"{theirs} and {ours[theirs]} are one setting. Give only one of them.")
-    return {ours.get(name, name): value for name, value in settings.items()}
 
 
 def from_ttir(
@@ -356,6 +292,6 @@ def from_ttir(
     text = str(ttir).removeprefix("\ufeff") if is_text else files.read_text(ttir, "TTIR file", MAX_BYTES)
     function = parse(text)
     warn_of_unpriced(function)
-    known = _checked_args({} if args is None else args, function)
+    known = checked_args({} if args is None else args, function)
     kernel = TritonKernel(parsed=function, path="" if is_text else str(ttir), args=known)
     return kernel.replace(grid=grid, trips=trips, **option_names(knobs))

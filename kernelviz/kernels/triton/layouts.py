@@ -6,6 +6,7 @@ warps. A bit is an (axis, power) pair.
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 Bit = tuple[int, int]
@@ -77,6 +78,16 @@ def of_mma(
     return Layout(frozenset(_bits(0, 4, down) + _bits(1, 3, log(warps) - down)), lanes)
 
 
+def transposing_bytes(shape: tuple[int, ...], source: Layout, result: Layout) -> int:
+    """The shared memory through which 16-bit rows become the second operand of an MMA that has that `result`."""
+    warps = frozenset((0, power) for axis, power in result.warps if axis == 1)
+    target = Layout(warps, frozenset(_bits(1, 1, 2) + _bits(0, 0, 3)))
+    held = source.registers(shape)
+    # With neighbouring rows in one thread, a transposing matrix instruction needs no bits in common.
+    at_once = 0 if (0, 0) in held else log(_WIDEST_BITS // 16)
+    return 2 * math.prod(shape) >> max(0, len(held & target.registers(shape)) - at_once)
+
+
 def exchange_bytes(
     shape: tuple[int, ...], element_bits: int, source: Layout, target: Layout, stmatrix: bool
 ) -> int:
@@ -87,6 +98,6 @@ def exchange_bytes(
     held = source.registers(shape)
     common = held & target.registers(shape)
     # Matrix instructions need only 32 bits in common, which leaves more bits for turns.
-    wide = stmatrix and element_bits <= 16 and ((1, 1) in source.lanes or held.issuperset(_bits(1, 0, 5)))
+    wide = stmatrix and ((element_bits <= 16 and (1, 1) in source.lanes) or held.issuperset(_bits(1, 0, 5)))
     at_once = min(len(common), log((32 if wide else _WIDEST_BITS) // max(8, element_bits)))
     return (1 << len(every) - len(common) + at_once) * max(8, element_bits) // 8

@@ -118,11 +118,10 @@ def _operand(staging: Staging, dot: Operation, operand: Operand) -> Iterator[Pie
     )
     if operand.memory != "shared" or (load in staging.rings and staging.rings[load].copies and not padded):
         return
+    size = value.type.bytes
     transposed = value is not dot.operands[0] and value is not dot.operands[1]
     from_tma = load is not None and staging.uses_tma(load) and not staging.specialised
-    if instruction not in ASYNCHRONOUS and (
-        from_tma or (staging.gpu.copy == "registers" and last > dot.last)
-    ):
+    if instruction not in ASYNCHRONOUS and (from_tma or staging.gpu.copy == "registers"):
         last = first  # It is read into registers at once.
     elif (
         instruction not in ASYNCHRONOUS
@@ -132,10 +131,12 @@ def _operand(staging: Staging, dot: Operation, operand: Operand) -> Iterator[Pie
         and load not in staging.rings
     ):
         last = first
+        if value.type.bits == 16 and len(value.type.shape) == 2 and operand is staging.operands[dot][1]:
+            size = layouts.transposing_bytes(value.type.shape, _coalesced(staging, load), staging.layout[dot])
     if instruction == "tcgen05" and _is_pipelined(staging, dot) and value.scope is dot.scope and load:
         yield Piece(name, 2 * value.type.bytes, *_span(dot.scope))  # type: ignore[arg-type]
     else:
-        yield Piece(name, value.type.bytes, first, last)
+        yield Piece(name, size, first, last)
 
 
 def _splits_columns(staging: Staging, dot: Operation) -> bool:
@@ -183,14 +184,18 @@ def _exchange(staging: Staging, access: Operation, dot: Operation | None) -> int
     kind = access.moved.type
     if dot is None or len(kind.shape) != 2 or staging.instruction[dot] == "fma":
         return 0
-    axis, width = 1, 1
+    stmatrix = staging.gpu.copy == "tma"
+    return layouts.exchange_bytes(
+        kind.shape, kind.bits, staging.layout[dot], _coalesced(staging, access), stmatrix
+    )
+
+
+def _coalesced(staging: Staging, access: Operation) -> layouts.Layout:
+    kind, (axis, width) = access.moved.type, (1, 1)
     if "descriptor" not in access.name:
         axis, width = alignment.widest(staging.flow.function, access)
     width = max(1, min(width, kind.count // (staging.warps * staging.gpu.warp_size)))
-    coalesced = layouts.coalesced(kind.shape, staging.warps, axis, width)
-    return layouts.exchange_bytes(
-        kind.shape, kind.bits, staging.layout[dot], coalesced, staging.gpu.copy == "tma"
-    )
+    return layouts.coalesced(kind.shape, staging.warps, axis, width)
 
 
 def _dot_beside(staging: Staging, load: Operation) -> Operation | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import functools
 import re
 from collections import ChainMap
@@ -12,6 +13,7 @@ from kernelviz.kernels.triton.ir import ACCESSES, DOTS, Function, Operation, Typ
 from kernelviz.kernels.triton.syntax import MAX_DEPTH, VALUE, Statement, Text, refusal, types_in
 
 MAX_OPS = 250_000
+_LONG_LINE, _MOST_RESULTS = 1024, 1024
 _BOOLEAN = Type((), "i1")
 _RESULT = re.compile(r"(%[\w$.-]+)(?::(\d{1,4}))?")
 _TARGET = re.compile(r"(\^\w+)(\([^()]*+\))?")
@@ -59,6 +61,10 @@ def parse(text: str) -> Function:
     return _Builder(text).function
 
 
+# A function is hashed by identity, so a copy is read again from its text.
+copyreg.pickle(Function, lambda function: (parse, (function.text,)))
+
+
 def _functions(statements: Sequence[Statement]) -> Iterator[Statement]:
     for statement in statements:
         if statement.name == "tt.func":
@@ -84,6 +90,10 @@ def _declared(statement: Statement) -> list[Value]:
     if not all(kinds):
         raise refusal(statement.line, "an argument has no type")
     return [Value(name, kind[0], hints=rest) for name, kind, rest in zip(names, kinds, rests, strict=True)]
+
+
+def _result_count(statement: Statement) -> int:
+    return sum(int(count or 1) for _, count in _RESULT.findall(statement.results))
 
 
 def _result_types(statement: Statement) -> list[Type]:
@@ -137,7 +147,8 @@ class _Builder:
             raise refusal(statement.line, f"{error.args[0]:.60} is used and not defined") from None
 
     def call(self, function: Statement, arguments: Sequence[Value], at: _Context) -> Sequence[Value]:
-        declared = [value.name for value in _declared(function)]
+        declared = VALUE.findall(function.text)
+        self.steps += len(function.text) // _LONG_LINE
         if len(declared) != len(arguments) or len(function.regions) != 1:
             raise refusal(function.line, "this function has no body, or is called with other arguments")
         names = dict(zip(declared, arguments, strict=True))
@@ -150,7 +161,7 @@ class _Builder:
         blocks: dict[str, _Arrivals] = {"exit": _Arrivals()}
         inside, reached = at, None
         for statement in statements:
-            self.steps += 1
+            self.steps += 1 + (len(statement.text) + len(statement.results)) // _LONG_LINE
             if self.steps > MAX_OPS:
                 raise refusal(statement.line, f"the kernel is past the limit of {MAX_OPS:,} ops")
             if statement.name.startswith("^"):
@@ -159,6 +170,8 @@ class _Builder:
                 inside = replace(at, guards=(*at.guards, (reached, True))) if reached else at
             elif statement.name in _ENDS:
                 self.leave(statement, reached, blocks, at)
+            elif _result_count(statement) > _MOST_RESULTS:
+                raise refusal(statement.line, f"it is past the limit of {_MOST_RESULTS:,} results")
             else:
                 self.bind(statement, self.op(statement, inside), at)
         if owner.name == "tt.func" and not blocks["exit"].branches:
@@ -226,7 +239,7 @@ class _Builder:
             kinds = self.branches(op, statement, at)
         else:
             op.combiner = [inner.name for region in statement.regions for inner in region if inner.results]
-            count = sum(int(count or 1) for _, count in _RESULT.findall(statement.results))
+            count = _result_count(statement)
             kinds = _result_types(statement) if count else []
             kinds = (kinds * count if len(kinds) == 1 else kinds)[:count]
         op.results = [Value("", kind, op, index) for index, kind in enumerate(kinds)]

@@ -11,7 +11,7 @@ import numpy as np
 from kernelviz.frozen import FrozenDict
 from kernelviz.kernels.triton.census import Call, census_of
 from kernelviz.kernels.triton.ir import Function, nest
-from kernelviz.kernels.triton.kernel import checked_grid
+from kernelviz.kernels.triton.launch import checked_grid
 from kernelviz.kernels.triton.points import Launch
 from kernelviz.kernels.triton.traffic import first_address
 

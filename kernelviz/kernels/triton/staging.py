@@ -151,7 +151,8 @@ class Staging:
             wide = self.width(op) * op.moved.type.bits >= _LEAST_COPY_BITS
             if op.moved.type.shape and (self.uses_tma(op) or wide):
                 # An asynchronous dot still reads one buffer while the next is filled.
-                yield op, Ring(ahead, ahead + (op in direct))
+                # So may a load that takes its addresses from this one.
+                yield op, Ring(ahead, ahead + (op in direct or levels[self.flow.node_of[op]] > 0))
             elif levels[self.flow.node_of[op]]:
                 yield op, Ring(ahead, 0)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from kernelviz.errors import choice, whole_number
 from kernelviz.frozen import settle
-from kernelviz.kernels.triton.kernel import MAX_CONTENTS
+from kernelviz.kernels.triton.launch import MAX_CONTENTS
 
 # Triton's names, each with its bytes and the names that torch and numpy have for it.
 _TYPES = {

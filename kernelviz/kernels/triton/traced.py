@@ -20,9 +20,9 @@ from kernelviz.kernels.triton.kernel import (
     DEFAULT_WARPS,
     USUAL_STAGES,
     TritonKernel,
-    option_names,
     warn_of_unpriced,
 )
+from kernelviz.kernels.triton.launch import option_names
 from kernelviz.kernels.triton.regrid import regridded
 from kernelviz.kernels.triton.tracing import Launcher, Trace
 

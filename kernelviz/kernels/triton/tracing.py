@@ -17,7 +17,7 @@ from kernelviz.errors import KernelvizError, import_extra, unknown
 from kernelviz.frozen import FrozenDict
 from kernelviz.kernels.triton import tensors
 from kernelviz.kernels.triton.ir import Function
-from kernelviz.kernels.triton.kernel import checked_grid
+from kernelviz.kernels.triton.launch import checked_grid
 from kernelviz.kernels.triton.parser import parse
 
 # Other targets rewrite descriptors away. The compiler's worker does that itself where it has to.
@@ -182,7 +182,7 @@ class Launcher:
 
     def _text(self, values: Mapping[str, Any]) -> tuple[str, list[Any]]:
         """As `JITFunction.run` does, but only to the compiler's first stage, which no public call stops at."""
-        from triton._C.libtriton import ir
+        from triton._C.libtriton import ir, proton
         from triton.compiler import ASTSource
         from triton.runtime.jit import create_function_from_signature
 
@@ -198,6 +198,8 @@ class Launcher:
             source, context, stages = ASTSource(jit, *parts), ir.context(), {}  # type: ignore[var-annotated]
             ir.load_dialects(context)
             backend.load_dialects(context)
+            # While Proton runs, scopes become its ops, and an op of no loaded dialect aborts the process.
+            proton.load_dialects(context)
             helpers = backend.get_codegen_implementation(options), backend.get_module_map()
             module = source.make_ir(backend.target, options, *helpers, context)
             backend.add_stages(stages, options, source.language)

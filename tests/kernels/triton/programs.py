@@ -12,6 +12,7 @@ import kernelviz as kv
 
 triton = pytest.importorskip("triton")
 import triton.language as tl  # noqa: E402
+import triton.profiler.language as pl  # noqa: E402
 from triton.language.extra import libdevice  # noqa: E402
 
 
@@ -184,6 +185,17 @@ def in_tuples(tensors, sizes):
 @triton.jit
 def chatty(X):
     tl.device_print("x", tl.load(X + tl.arange(0, 64)))
+
+
+@triton.jit
+def profiled(X, Table, steps):
+    """Its rows are found through a table, as in a paged cache."""
+    r, acc = tl.arange(0, 64), tl.zeros((64, 64), tl.float32)
+    for i in range(steps):
+        with pl.scope("fetch"):
+            x = tl.load(X + tl.load(Table + i * 64 + r)[:, None] * 64 + r[None, :])
+        acc = tl.dot(x, x, acc)
+    tl.store(X + r[:, None] * 64 + r[None, :], acc)
 
 
 def trace_everything():

@@ -7,6 +7,7 @@ import pytest
 
 import kernelviz as kv
 from kernelviz.kernels import Tensor
+from kernelviz.kernels.triton.scopes import scopes_in
 from tests.kernels.triton import programs
 from tests.kernels.triton.programs import triton
 from tests.kernels.triton.samples import FOLDER
@@ -209,6 +210,20 @@ def test_code_and_data_give_the_same_run():
         kv.kernels.from_dict(run.kernel.to_dict()),
     ):
         assert kv.simulate(again, H100).time_us == run.time_us
+
+
+@pytest.mark.parametrize("running", [False, True])
+def test_protons_scopes_are_found_whether_or_not_it_runs(running, monkeypatch):
+    monkeypatch.setattr("triton.profiler.flags.flags.instrumentation_on", running)
+    programs.pl.enable_semantic("triton")
+    kernel = kv.from_triton(programs.profiled, 1, HALF, Tensor(1, "i32"), 8)
+    assert ("proton.record" in kernel.ttir) == running
+    assert scopes_in(kernel) == {"fetch": ["load_Table", "load_X"]}
+
+
+def test_a_load_through_a_table_shares_the_stages_with_it():
+    kernel = kv.from_triton(programs.profiled, 1, HALF, Tensor(1, "i32"), 8, num_stages=5)
+    assert kv.fit(kernel, H100).shared["X"] == 3 * 8192
 
 
 def test_every_construct_traces_with_no_warning_and_a_print_with_one():

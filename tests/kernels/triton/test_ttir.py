@@ -1,5 +1,6 @@
 import csv
 import json
+import pickle
 import subprocess
 import sys
 import warnings
@@ -144,7 +145,7 @@ def test_data_and_code_give_the_kernel_back():
         kv.from_ttir(sample("gemm_tma"), (8, 8), args={"K": 512}, roles="pingpong"), H100
     ).kernel
     assert kv.kernels.from_dict(json.loads(json.dumps(kernel.to_dict()))) == kernel
-    assert eval(kernel.code()) == kernel
+    assert eval(kernel.code()) == pickle.loads(pickle.dumps(kernel)) == kernel
 
 
 def test_source_shows_the_line_of_an_op():
