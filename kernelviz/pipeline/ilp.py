@@ -18,7 +18,7 @@ import pulp
 
 from kernelviz import files
 from kernelviz.errors import KernelvizError
-from kernelviz.pipeline import retime, storage
+from kernelviz.pipeline import retime, search, storage
 from kernelviz.pipeline.problem import Hold, Problem, Resource, Solution
 
 _GAP = 1e-5
@@ -31,8 +31,10 @@ class Program:
         self.problem, self.bound = problem, bound
         self.model = pulp.LpProblem("modulo_schedule", pulp.LpMaximize)
         self.serial = itertools.count()
-        # Half a cycle of margin keeps a solver's tolerance from cutting off an II of exactly `most`.
-        self.rate = self._variable("rate", bound / (most + 0.5), 1)
+        # The margin keeps a solver's tolerance from cutting off an II of exactly `most`. It is small, because
+        # an II within it rounds up, and so is neither a better schedule nor a proof that there is none.
+        margin = min(0.5, 0.01 + most * _GAP)
+        self.rate = self._variable("rate", bound / (most + margin), 1)
         self.model += self.rate
         self.reach = self._least_distances()
         self.phase = [
@@ -187,11 +189,13 @@ def improve(
         if outcome == "optimal" and solver is None:
             # Another solver's gap is unknown, so its proof is the next round's "infeasible".
             bound = max(bound, math.ceil(bound / program.rate.value() * (1 - 2 * _GAP)))
-        if found is None or found.ii >= best.ii:
+        improved = found is not None and found.ii < best.ii
+        best = found if found and improved else best
+        if outcome != "optimal":
             break
-        best = found
-        if outcome == "stopped":
-            break
+        if not improved and bound < best.ii:
+            # Floating point cannot tell apart the last cycles of a long II. The search works in whole numbers.
+            return search.improve(problem, best, bound, deadline)
     return best, min(bound, best.ii)
 
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from kernelviz.pipeline import retime
-from kernelviz.pipeline.parts import Once
+from kernelviz.pipeline.parts import Once, Op
 from kernelviz.pipeline.problem import Problem
 from kernelviz.pipeline.result import Schedule
 
@@ -17,6 +17,7 @@ _HEADER = """\
 # {title}II = {ii:,} cycles, {status}.
 # A step marked async only issues work, and its barrier arrives when the work completes.
 # A wait on an iteration outside range(trips) passes at once."""
+_ONE_TILE = "# This is one tile. The barriers that free a tile's storage for the next are left out."
 _RESERVED = ("i", "trips", "wait", "arrive", "range", "done", "issued")
 
 
@@ -34,6 +35,7 @@ class _Writer:
         self.program = {op.name: schedule.role[op.name] or f"{op.name} engine" for op in self.loop.ops}
         self.waits = self.find_waits()
         self.signalled = {wait[:2] for waits in self.waits.values() for wait in waits}
+        self.signalled |= {("done", name) for once in self.loop.after for name in self.awaited_by(once)}
 
     def identifier(self, text: str) -> str:
         """A name of its own that no user's text can turn into code."""
@@ -69,11 +71,14 @@ class _Writer:
                 waits[target][_Wait("issued", source_name, arc.distance)] = f"turn on {arc.cause[1]!a}"
         return waits
 
-    def steps(self, name: str, stage: int, offset: int) -> list[str]:
+    def steps(self, name: str, stage: int, offset: int, waited: set[tuple[int, _Wait]]) -> list[str]:
+        """An op with its barriers. `waited` has those that the role has already passed in this trip."""
         op = self.loop.op[name]
+        waits = {wait: why for wait, why in self.waits[name].items() if (stage, wait) not in waited}
+        waited.update((stage, wait) for wait in waits)
         lines = [
             f"wait({event}({self.name[source]}, {_index(stage + distance)}))" + (f"  # {why}" if why else "")
-            for (event, source, distance), why in self.waits[name].items()
+            for (event, source, distance), why in waits.items()
         ]
         is_async = op.ready > op.busy
         note = f"cycle {offset:,}, {op.unit!a}" + (", async" if is_async else "")
@@ -81,16 +86,42 @@ class _Writer:
         events = [event for event in ("issued", "done") if (event, name) in self.signalled]
         return lines + [f"arrive({event}({self.name[name]}, {_index(stage)}))" for event in events]
 
-    def outside(self, onces: list[Once], role: str, where: str) -> list[str]:
+    def program_of(self, once: Once) -> str:
+        return once.op.choices[0] if once.op.role else self.program[once.ops[0]] if once.ops else "tile"
+
+    def needs_barrier(self, source: Op, source_program: str, program: str) -> bool:
+        """Whether program order alone does not make `source` complete."""
+        return source_program != program or source.ready > source.busy
+
+    def awaited_by(self, once: Once) -> list[str]:
+        """The ops whose last iteration must be waited for before an op that follows the loop."""
+        program = self.program_of(once)
+        return [op for op in once.ops if self.needs_barrier(self.loop.op[op], self.program[op], program)]
+
+    def call(self, once: Once, relation: str) -> str:
+        others = ", ".join(self.name[name] for name in once.ops)
+        return f"{self.name[once.op.name]}()  # once a tile" + (f", {relation} {others}" if others else "")
+
+    def opening(self, role: str) -> list[str]:
+        """What a role runs, and then waits for, before its loop."""
+        lines, waits = [], []
+        for once in self.loop.before:
+            program, event = self.program_of(once), f"done({self.name[once.op.name]})"
+            fed = {self.program[name] for name in once.ops}
+            waiters = [other for other in fed if self.needs_barrier(once.op, program, other)]
+            if program == role:
+                lines += [self.call(once, "feeds"), *[f"arrive({event})"] * bool(waiters)]
+            waits += [f"wait({event})"] * (role in waiters)
+        return [f"    {line}" for line in (*lines, *waits)]
+
+    def closing(self, role: str) -> list[str]:
+        """What a role runs after its loop."""
         lines = []
-        for once in onces:
-            if (once.op.role or (once.ops and self.program[once.ops[0]]) or "tile") == role:
-                others = ", ".join(self.name[name] for name in once.ops)
-                lines.append(
-                    f"    {self.name[once.op.name]}()  # once a tile"
-                    + (f", {where} {others}" if others else "")
-                )
-        return lines
+        for once in self.loop.after:
+            if self.program_of(once) == role:
+                lines += [f"wait(done({self.name[name]}, trips - 1))" for name in self.awaited_by(once)]
+                lines.append(self.call(once, "follows"))
+        return [f"    {line}" for line in lines]
 
     def function(self, role: str) -> list[str]:
         start, ii = self.schedule.start, self.schedule.ii
@@ -98,7 +129,8 @@ class _Writer:
         first = min((start[name] for name in ops), default=0)
         stage = {name: (start[name] - first) // ii for name in ops}
         depth = max(stage.values(), default=0)
-        body = self.outside(list(self.loop.before), role, "feeds")
+        body = self.opening(role)
+        waited: set[tuple[int, _Wait]] = set()
         if ops:
             body.append(f"    for i in range(trips{f' + {depth}' if depth else ''}):")
         ops.sort(key=lambda name: ((start[name] - first) % ii, -stage[name]))
@@ -106,10 +138,9 @@ class _Writer:
             if depth:
                 body.append(f"        if 0 <= {_index(lag)} < trips:")
             indent = " " * (12 if depth else 8)
-            body += [
-                indent + line for name in group for line in self.steps(name, lag, (start[name] - first) % ii)
-            ]
-        body += self.outside(list(self.loop.after), role, "follows")
+            for name in group:
+                body += [indent + line for line in self.steps(name, lag, (start[name] - first) % ii, waited)]
+        body += self.closing(role)
         spec = next((spec for spec in self.loop.roles if spec.name == role), None)
         note = f"{spec.warps} warp{'s' * (spec.warps > 1)}" if spec else "holds no warp"
         note += f"; {spec.turns} such groups take tiles in turn" if spec and spec.turns > 1 else ""
@@ -126,6 +157,7 @@ def pseudocode(schedule: Schedule) -> str:
     lines = [
         _HEADER.format(title=f"{loop.name!r}: " if loop.name else "", ii=schedule.ii, status=schedule.status)
     ]
+    lines += [_ONE_TILE] * bool(loop.before or loop.after)
     for role in dict.fromkeys([*(role.name for role in loop.roles), *writer.program.values(), "tile"]):
         lines += writer.function(role)
     return "\n".join(lines) + "\n"

@@ -160,9 +160,9 @@ class _Block:
 
 
 def _as_tiles(trips: int | Sequence[int | Tile], tiles: int) -> list[Tile]:
-    listed = (
-        trips if isinstance(trips, list | tuple) else [trips] * whole_number("tiles", tiles, 1, MAX_OPS_RUN)
-    )
+    several = isinstance(trips, list | tuple | range) or getattr(trips, "ndim", 0) == 1
+    listed: Any = trips if several else [trips] * whole_number("tiles", tiles, 1, MAX_OPS_RUN)
+    whole_number("The number of tiles", len(listed), 0, MAX_OPS_RUN)
     return [item if isinstance(item, Tile) else Tile(whole_number("trips", item, 0)) for item in listed]
 
 

@@ -1,6 +1,7 @@
 import ast
 import itertools
 
+import numpy as np
 import pytest
 
 import kernelviz as kv
@@ -110,3 +111,24 @@ def test_names_stay_text_in_pseudo_code():
     tree = ast.parse(kv.schedule(loop).code())
     assert [type(node) for node in tree.body] == [ast.FunctionDef] * 5
     assert not any(isinstance(node, ast.Import | ast.Attribute) for node in ast.walk(tree))
+
+
+def programs_of(kernel, gpu):
+    functions = ast.parse(kv.simulate(kernel, gpu).schedule.code()).body
+    return {function.name: list(map(ast.unparse, function.body)) for function in functions}
+
+
+def test_pseudo_code_has_the_barriers_around_the_loop():
+    gemm = programs_of(kv.gemm(512, 512, 512, tile=(128, 128, 64), roles="cooperative"), "B200")
+    assert gemm["epilogue_warps"] == ["wait(done(mma, trips - 1))", "epilogue()"]
+    assert "arrive(done(mma, i))" in gemm["mma_"][0]
+    attention = programs_of(kv.attention(1024, 128, tile=(128, 128), roles="pingpong"), "H100")
+    assert attention["producer"][:2] == ["load_q()", "arrive(done(load_q))"]
+    first, loop, *last = attention["group0"]
+    assert (first, last) == ("wait(done(load_q))", ["wait(done(pv0, trips - 1))", "store_o0()"])
+    assert loop.count("wait(done(qk0, i))") == 1
+
+
+@pytest.mark.parametrize("trips", [range(3), np.arange(3)])
+def test_trips_can_be_any_sequence(trips):
+    assert pipeline(2).replay(trips).spans.equals(pipeline(2).replay([0, 1, 2]).spans)

@@ -164,3 +164,15 @@ def test_the_checker_finds_each_kind_of_fault():
     free = good.loop.with_roles(dict.fromkeys(good.role, ("producer", "group0", "group1")))
     crowded = faults(loop=free, role=dict.fromkeys(good.role, "group0"))
     assert "registers a thread" in crowded and "variable latency" in crowded
+
+
+def test_the_ilp_proves_the_last_cycle_of_a_long_ii():
+    for seed in range(25):
+        loop = random_loop(2000 + seed, size=5, longest=10 ** (5 + seed % 3))
+        assert solved(loop, "ilp").ii == solved(loop, "search").ii, seed
+
+
+def test_a_passed_solver_proves_an_ii_that_was_rounded_up():
+    for seed in range(40):
+        loop = random_loop(3000 + seed, size=5, longest=9)
+        assert solved(loop, pulp.HiGHS(msg=False)).ii == solved(loop, "search").ii, seed
