@@ -143,8 +143,9 @@ class Kernel(ABC):
         for name in changes:
             if name not in _field_names(type(self)):
                 raise unknown("knob", name, self.settings())
-        # The size of a grid that is not persistent follows from the rest, so it cannot be carried over.
-        if False in (self.persistent, changes.get("persistent")):
+        # The size of a grid that is not persistent follows from the rest, but for its Stream-K blocks.
+        stays_stream_k = self.is_stream_k and changes.get("split", self.split) == self.split
+        if False in (self.persistent, changes.get("persistent")) and not stays_stream_k:
             changes.setdefault("blocks", None)
         return dataclasses.replace(self, **changes)
 
@@ -187,6 +188,13 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
 
 
+def _cluster(cluster: Any) -> object:
+    """CUTLASS writes a cluster with a third side, which is always 1."""
+    if isinstance(cluster, tuple | list) and len(cluster) == 3 and sizes("cluster", cluster, "mnk")[2] == 1:
+        cluster = cluster[:2]
+    return sizes("cluster", cluster, "mn")
+
+
 def _order(order: object) -> object:
     return LONGEST_FIRST if simplified(order) == simplified(LONGEST_FIRST) else grids.as_order(order)
 
@@ -210,7 +218,7 @@ def _registers(registers: object) -> object:
 
 # Knobs with these names mean the same in every kernel that has them.
 _CHECKS: dict[str, Any] = {
-    "cluster": lambda value: sizes("cluster", value, "mn"),
+    "cluster": _cluster,
     "order": _order,
     "group": lambda value: whole_number("group", value, most=MAX_ITEMS),
     "split": grids.as_split,

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from kernelviz.errors import KernelvizError, whole_number
+from kernelviz.errors import KernelvizError, unknown, whole_number
 from kernelviz.frozen import settle
 from kernelviz.grid.launch import sizes
 from kernelviz.hardware import DTYPE_BYTES, GPU, dtype_name
@@ -22,6 +22,7 @@ from kernelviz.pipeline import Buffer, Edge, Loop, Once, Role
 MAX_SIZE = 1 << 31
 MAX_TILE_SIDE = 4096
 _PRESETS = ("unified", "cooperative", "pingpong", "auto")
+_OPS = ("load_a", "load_b", "mma")
 _ROWS = (16, 32, 64, 128, 192, 256)
 _COLUMNS = (16, 32, 64, 96, 128, 160, 192, 256)
 _K_BYTES = (128, 64, 256)
@@ -118,6 +119,10 @@ class Gemm(Kernel):
 
     def options(self, knob: str, gpu: GPU) -> Sequence[Any]:
         if knob == "tile":
+            # No tile cures an unknown op, so it is refused before thousands are tried.
+            for op in self.roles if isinstance(self.roles, Mapping) else ():
+                if op not in _OPS:
+                    raise unknown("op", op, _OPS)
             return self._tiles(gpu)
         if knob == "roles":
             if gpu.copy != "tma":

@@ -167,12 +167,15 @@ def _time(
     reads = _least_dram_reads(work, np.minimum(shape.width, work.count), gpu) / all_steps
     writes = work.tile_writes * work.count / all_steps
     l2 = step_l2_bytes(work, (loops.cluster_rows, loops.cluster_columns)) * real + writes
+    # The last round lasts as long as its longest piece, but the shorter ones move less.
+    counted = shape.rounds * shape.width * shape.steps + shape.last_width * shape.last_steps
+    moving = np.minimum(1, all_steps / np.maximum(counted, 1e-9))
     phases = []
     for count, running, steps, cycles in (
         (shape.rounds, shape.width, shape.steps, each_round),
         (1, shape.last_width, shape.last_steps, last_round),
     ):
-        rate = running * steps / cycles
+        rate = moving * running * steps / cycles
         # Tiles of unequal length fall out of step, so at best the SMs share the blocks out evenly.
         evened = 1 if work.even else running / sms / np.ceil(running / sms)
         sharing = contention.sharing(running, evened * pace.demand * steps / cycles, sms, gpu)

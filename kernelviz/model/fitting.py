@@ -98,7 +98,9 @@ def as_kernel(kernel: object) -> Kernel:
     return kernel
 
 
-def variants(kernel: Kernel, gpu: GPU, knobs: Sequence[str], only_contenders: bool = False) -> Iterator[Kernel]:
+def variants(
+    kernel: Kernel, gpu: GPU, knobs: Sequence[str], only_contenders: bool = False
+) -> Iterator[Kernel]:
     """The kernel with every combination of options for those of `knobs` that are left out, the default first."""
     if not knobs:
         yield kernel
@@ -112,12 +114,12 @@ def variants(kernel: Kernel, gpu: GPU, knobs: Sequence[str], only_contenders: bo
 def _best_fitting(candidates: Iterable[Kernel], gpu: GPU) -> Kernel:
     """The first that fits with no spills; or else the one that spills least, or that comes nearest to fitting."""
     best: tuple[tuple[int, int, int], Kernel] | None = None
-    refusal = KernelvizError("A knob of this kernel has no values to choose from. Set it.")
+    refusal = None
     for candidate in itertools.islice(candidates, _MOST_DEFAULTS_TRIED):
         try:
             used = block.usual_usage(candidate.without_problem(), gpu)
         except KernelvizError as error:
-            refusal = error
+            refusal = refusal or error
             continue
         if used.fits and not used.spills:
             return candidate
@@ -125,7 +127,7 @@ def _best_fitting(candidates: Iterable[Kernel], gpu: GPU) -> Kernel:
         if best is None or badness < best[0]:
             best = badness, candidate
     if best is None:
-        raise refusal
+        raise refusal or KernelvizError("A knob of this kernel has no values to choose from. Set it.")
     return best[1]
 
 
@@ -186,7 +188,8 @@ def _alternatives(kernel: Kernel, knob: str, gpu: GPU) -> list[Any]:
     )
 
 
-def _works(kernel: Kernel, gpu: GPU, change: dict[str, Any]) -> bool:
+def fits_after(kernel: Kernel, gpu: GPU, change: dict[str, Any]) -> bool:
+    """Whether a kernel with every loop knob set fits with no spills after a change of knobs."""
     with contextlib.suppress(KernelvizError):
         changed = kernel.replace(**change)
         return not fit_of(changed, gpu, block.usual_usage(changed.without_problem(), gpu)).reason
@@ -197,7 +200,9 @@ def _nearest(kernel: Kernel, gpu: GPU) -> list[dict[str, Any]]:
     """For each knob, the least change that is enough; or else defaults for as few knobs as will do."""
     tries = [[{knob: v} for v in _alternatives(kernel, knob, gpu)] for knob in reversed(kernel.LOOP_KNOBS)]
     tries += [[{"cluster": (1, 1)}], [{"registers": None}] * (getattr(kernel, "registers", None) is not None)]
-    found = [next((change for change in changes if _works(kernel, gpu, change)), None) for changes in tries]
+    found = [
+        next((change for change in changes if fits_after(kernel, gpu, change)), None) for changes in tries
+    ]
     if any(found):
         return [change for change in found if change]
     knobs = [*kernel.LOOP_KNOBS, "cluster", *["registers"] * hasattr(kernel, "registers")]
@@ -205,6 +210,6 @@ def _nearest(kernel: Kernel, gpu: GPU) -> list[dict[str, Any]]:
         with contextlib.suppress(KernelvizError):
             other = with_loop_defaults(kernel._with(**dict.fromkeys(cleared)), gpu)
             change = {k: getattr(other, k) for k in cleared if getattr(other, k) != getattr(kernel, k)}
-            if _works(kernel, gpu, change):
+            if fits_after(kernel, gpu, change):
                 return [change]
     return []

@@ -64,10 +64,14 @@ def planned(kernel: Kernel, work: Grid, gpu: GPU, blocks_per_sm: int) -> tuple[g
     """The plan of a kernel with every knob set, and its items."""
     by_cutlass = isinstance(kernel.split, grids.Cutlass) or isinstance(kernel.order, grids.Cutlass)
     whole = kernel.split == "data_parallel" and not by_cutlass
-    if not whole and not (work.even and work.partial_bytes and work.trips and kernel.order != LONGEST_FIRST):
+    if not whole and not (work.even and work.partial_bytes and work.trips):
         raise KernelvizError(
-            'Only a loop that adds into one tile, with equal trips, can be split. Use split="data_parallel" '
-            'and an order other than "longest_first".'
+            'Only a loop that adds into one tile, with equal trips, can be split. Use split="data_parallel"'
+            + (", and an order other than CUTLASS's scheduler." if by_cutlass else ".")
+        )
+    if not whole and kernel.order == LONGEST_FIRST:
+        raise KernelvizError(
+            'order="longest_first" deals whole tiles. Use another, or split="data_parallel".'
         )
     dealt_by_length = kernel.order == LONGEST_FIRST or not work.even
     plan = grids.plan(

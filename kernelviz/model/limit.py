@@ -7,18 +7,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kernelviz.kernels.costs import LINK, SHARED, SPECIAL, TENSOR, VECTOR
-from kernelviz.model.execution import Execution
+from kernelviz.model.execution import Execution, tensor_cycles
+from kernelviz.model.fitting import fits_after
 
 if TYPE_CHECKING:
     from kernelviz.model.simulation import Run
 
 _WORTH_SAYING = 0.1
+# A unit that is this busy is the limit, whatever leaves it idle for the rest.
+_NEARLY_FULL = 0.85
 _KNOB_OF_RESOURCE = {
-    TENSOR: "Only a narrower dtype would be much faster.",
-    SPECIAL: "No tile changes that: the exponentials cost more than the MMAs at this head_dim.",
-    VECTOR: "A longer tile along the keys rescales less often.",
     SHARED: "A larger tile, or fewer warps, reads less of it for each FLOP.",
     LINK: "A larger, squarer tile loads less for each FLOP.",
+}
+_KNOB_IN_ATTENTION = {
+    SPECIAL: "No tile changes that: at this head_dim, the exponentials take as long as the MMAs or longer.",
+    VECTOR: "A longer tile along the keys rescales less often.",
 }
 
 
@@ -43,75 +47,136 @@ def limit(run: Run) -> str:
     return f"{loss} {main}" if share > 0.5 else f"{main} {loss}"
 
 
+def _has_narrower_dtype(run: Run) -> bool:
+    dtype = run._execution.work.dtype
+    return dtype == "tf32" or (dtype != "fp8" and run.gpu.fp8_flops > 0)
+
+
 def _memory(run: Run, level: str, busy: float) -> str:
-    work, opening = run._execution.work, f"{level} bandwidth binds, busy for {busy:.0%} of the time"
-    if level == "L2":
-        cluster = ", or a cluster with multicast," if run.gpu.max_cluster > 1 else ""
-        return f"{opening}. A larger tile{cluster} reads less from it."
+    ran, opening = run._execution, f"{level} bandwidth binds, busy for {busy:.0%} of the time"
+    work = ran.work
     needed = sum(work.distinct_bytes(stream) * (1 + stream.written) for stream in work.streams)
     needed += (work.tile_reads + work.tile_writes) * work.count + sum(p.bytes for p in work.passes)
-    if run.dram_bytes > 1.3 * needed:
-        excess = run.dram_bytes / needed
-        return f"{opening}: it moves {excess:.1f} times the data. Change order or group, to reuse more in L2."
-    return f"{opening}, and the data is moved only about once. Only a narrower dtype would be much faster."
+    partial_sums = 2 * work.partial_bytes * np.count_nonzero(ran.items.partial)
+    if level == "L2":
+        if partial_sums > run.l2_bytes / 2:
+            return f"{opening}, mostly with partial sums. A split with fewer pieces moves less."
+        larger = "cluster with multicast" if run.kernel.cluster == (1, 1) else "larger cluster"
+        cluster = f", or a {larger}," if run.gpu.max_cluster > 1 else ""
+        return f"{opening}. A larger tile{cluster} reads less from it."
+    if run.dram_bytes <= 1.3 * needed:
+        knob = "Only a narrower dtype moves less." if _has_narrower_dtype(run) else "No knob moves much less."
+        return f"{opening}, and the data is moved only about once. {knob}"
+    opening += f": it moves {run.dram_bytes / max(needed, 1):.1f} times the data"
+    if ran.dram_writes[ran.items.partial].sum() > (run.dram_bytes - needed) / 4:
+        return f"{opening}, as partial sums overflow L2. A split with fewer pieces moves less."
+    return f"{opening}. Change order or group, or use a larger tile, to reuse more in L2."
 
 
 def _capital(name: str) -> str:
     return name[:1].upper() + name[1:]
 
 
+def _slower_mma(run: Run) -> str:
+    """The way out for a loop that fell back to mma.sync on a GPU with a faster instruction, or else nothing."""
+    waited_for = any(op.kind == "mma" and op.issue == op.latency for op in run.schedule.loop.ops)
+    if not waited_for or run.gpu.sync_mma_share == 1:
+        return ""
+    return f"It runs on mma.sync: the faster {run.gpu.mma} needs multiples of 64 rows and 4 warps in a group."
+
+
+def _knob_of(resource: str, run: Run) -> str:
+    """What relieves a unit or a bandwidth."""
+    if resource != TENSOR:
+        knobs = _KNOB_OF_RESOURCE | (_KNOB_IN_ATTENTION if run.kernel.FAMILY == "attention" else {})
+        return knobs.get(resource, "Only less of that work speeds up the loop.")
+    if slower := _slower_mma(run):
+        return slower
+    work = run._execution.work
+    useful = tensor_cycles(work, run.gpu) / max(1, work.count * work.mean_trips * run._pace.demand)
+    if 0 < useful < _NEARLY_FULL:
+        return f"Only {useful:.0%} of that is useful work, and the rest padding or reading operands. Change tile."
+    if _has_narrower_dtype(run):
+        return "Only a narrower dtype speeds up the loop much."
+    return "No knob speeds up the loop much."
+
+
+def _more_stages(run: Run) -> str:
+    stages = run.kernel.settings().get("stages")
+    if isinstance(stages, int) and not fits_after(run.kernel, run.gpu, {"stages": stages + 1}):
+        return "Another stage does not fit: use a smaller tile with more stages."
+    return "Raise stages."
+
+
 def _loop(run: Run) -> str:
-    schedule, pace = run.schedule, run._pace
+    schedule, pace, busiest = run.schedule, run._pace, run._busiest
     kind, name, ops = schedule.bottleneck
     if run.fit.spills:
         return f"Spills slow the loop. {run.fit.advice}"
     resident = -(-int(run._execution.running.max()) // run._execution.sms)
-    if resident > 1 and resident * pace.demand >= pace.ii:
-        knob = _KNOB_OF_RESOURCE.get(run._busiest, "Give it less work.")
-        return f"{_capital(run._busiest)}: kept busy by the {resident} blocks that share each SM. {knob}"
-    if kind in ("unit", "pool") and name in _KNOB_OF_RESOURCE:
-        return f"{_capital(name)}: busy for all {schedule.ii:,} cycles of an iteration. {_KNOB_OF_RESOURCE[name]}"
+    if resident > 1 and resident * pace.demand >= _NEARLY_FULL * pace.ii:
+        sharers = f"the {resident} blocks that share each SM"
+        return f"{_capital(busiest)}: kept busy by {sharers}. {_knob_of(busiest, run)}"
+    if kind in ("unit", "pool") and name in (TENSOR, SPECIAL, VECTOR, SHARED, LINK):
+        return f"{_capital(name)}: busy for all {schedule.ii:,} cycles of an iteration. {_knob_of(name, run)}"
     if "stages" not in run.kernel.KNOBS:
         return schedule.limit
     if kind == "buffer" and any(schedule.loop.op[op].variable for op in ops):
-        return f"Loads arrive too late. {schedule.cause}. Raise stages."
+        return f"Loads arrive too late. {schedule.cause}. {_more_stages(run)}"
+    if pace.demand >= _NEARLY_FULL * pace.ii:
+        share = "all" if pace.demand == pace.ii else f"{pace.demand:,} of the"
+        knob = _knob_of(busiest, run)
+        return f"{_capital(busiest)}: busy for {share} {pace.ii:,} cycles of an iteration. {knob}"
+    if slower := _slower_mma(run):
+        return f"{schedule.cause}. {slower}"
     if len({role for role in schedule.role.values() if role}) == 1:
-        return f"{schedule.cause}. Other roles, or more warps, would overlap more."
+        other = "other roles" if run.gpu.copy == "tma" else "another tile"
+        return f"{schedule.cause}. Try more warps, or {other}, to overlap more."
     return f"{schedule.cause}. Change roles, or try a tile with more work for each MMA."
+
+
+def _to_fill_sms(run: Run) -> str:
+    ran, kernel = run._execution, run.kernel
+    room, pieces = ran.sms * run.fit.blocks_per_sm, len(ran.items.block)
+    too_few = ran.plan.blocks < min(ran.sms, pieces)
+    if kernel.persistent and (too_few or room < min(ran.plan.blocks, pieces)):
+        return f"blocks={room}, as many as can run at once,"
+    if ran.work.partial_bytes and ran.work.most_trips > 1 and kernel.split == "data_parallel":
+        return 'split="stream_k" or a smaller tile'
+    return "a smaller tile" if pieces < ran.sms else "another tile, order or number of blocks"
+
+
+def _to_hide_ends(run: Run) -> str:
+    ran, kernel = run._execution, run.kernel
+    if ran.work.count > ran.sms and run.gpu.copy == "tma":
+        if not kernel.persistent:
+            return "persistent=True with a producer role hides the prologue"
+        if not run._pace.overlaps and kernel.FAMILY == "gemm":
+            smaller = "" if fits_after(kernel, run.gpu, {"roles": "pingpong"}) else ", with a smaller tile,"
+            return f'roles="pingpong"{smaller} hides the epilogue'
+    if ran.work.count > ran.sms * run.fit.blocks_per_sm:
+        return "more blocks on an SM, from a smaller tile or fewer stages, overlap them"
+    return "a smaller tile shortens them"
 
 
 def _losses(run: Run, memory_bound: bool) -> list[tuple[float, str]]:
     """Each other loss: its share of the time, and a sentence."""
-    ran, kernel = run._execution, run.kernel
-    spent, kernel_us = ran.dispatch, ran.us[-1] - ran.us[0]
-    in_kernel = kernel_us / run.time_us
-    total = max(1, int((spent.end - spent.start).sum()))
-    idle = 1 - np.minimum(ran.running, ran.sms) @ np.diff(ran.us)[1:] / (
-        run.gpu.sms * (ran.us[-1] - ran.us[1])
-    )
-    fixup, ends = (spent.wait + spent.fixup).sum() / total, (spent.lead + spent.epilogue).sum() / total
-    splittable = ran.work.partial_bytes and kernel.split == "data_parallel"
-    balance = (
-        'split="stream_k" or a smaller tile' if splittable else "another tile, order or number of blocks"
-    )
-    room = ran.sms * run.fit.blocks_per_sm
-    if kernel.persistent and ran.plan.blocks > room:
-        balance = f"blocks={room}, as many as can run at once,"
-    if not kernel.persistent and ran.work.count > ran.sms:
-        hide = "persistent=True with a producer role hides the prologue"
-    elif ran.work.count > ran.sms and not run._pace.overlaps and kernel.FAMILY == "gemm":
-        hide = 'roles="pingpong" hides the epilogue'
-    else:
-        hide = "a smaller tile shortens them"
+    ran, spent = run._execution, run._execution.dispatch
+    in_kernel = (ran.us[-1] - ran.us[0]) / run.time_us
     launch = "Launching and the kernels beside this one take" if ran.work.passes else "The launch takes"
     losses = [(1 - in_kernel, f"{launch} {1 - in_kernel:.0%} of the time, which no knob moves.")]
-    if not memory_bound:
-        losses += [
-            (idle * in_kernel, f"SMs stand idle for {idle:.0%} of the time; {balance} would fill them."),
-            (
-                fixup * in_kernel,
-                f"Fix-up takes {fixup:.0%} of the blocks' time; a split with fewer pieces takes less.",
-            ),
-            (ends * in_kernel, f"Prologues and epilogues take {ends:.0%} of the blocks' time; {hide}."),
-        ]
-    return losses
+    if memory_bound:
+        return losses
+    occupied_us = np.minimum(ran.running, ran.sms) @ np.diff(ran.us)[1:]
+    idle = 1 - occupied_us / (run.gpu.sms * (ran.us[-1] - ran.us[1]))
+    total = max(1.0, (spent.end - spent.start).sum(dtype=float))
+    fixup, ends = (spent.wait + spent.fixup).sum() / total, (spent.lead + spent.epilogue).sum() / total
+    sentences = [
+        (idle, f"SMs stand idle for {idle:.0%} of the time; {_to_fill_sms(run)} would fill them."),
+        (fixup, f"Fix-up takes {fixup:.0%} of the blocks' time; a split with fewer pieces takes less."),
+    ]
+    if ends >= _WORTH_SAYING:
+        sentences.append(
+            (ends, f"Prologues and epilogues take {ends:.0%} of the blocks' time; {_to_hide_ends(run)}.")
+        )
+    return losses + [(share * in_kernel, sentence) for share, sentence in sentences]

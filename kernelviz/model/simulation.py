@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernelviz import hardware
-from kernelviz.errors import InfeasibleError, KernelvizError, real_number
+from kernelviz.errors import InfeasibleError, KernelvizError, real_number, whole_number
 from kernelviz.files import PathLike
 from kernelviz.grid import Plan
 from kernelviz.hardware import GPU, GPULike
@@ -79,7 +79,15 @@ class Run:
             f"Likely {self.range_us[0]:,.1f} to {self.range_us[1]:,.1f} µs: nine in ten unseen "
             f"{self.kernel.FAMILY.replace('gemm', 'GEMM') or 'GEMM and attention'} timings on "
             f"{self.gpu.calibrated_on or self.gpu.name} were that close to their prediction."
-        )
+        ) + self._unlike_timings
+
+    @property
+    def _unlike_timings(self) -> str:
+        if not self.kernel.FAMILY:
+            return " They were of the built-in kernels, so this one may be further off."
+        if getattr(self.kernel, "backward", False):
+            return " None was of a backward pass, so this one may be further off."
+        return ""
 
     @cached_property
     def warps(self) -> Timeline:
@@ -114,7 +122,11 @@ class Run:
 
     def block_of(self, row: int, column: int) -> int:
         """The block that finishes a tile."""
-        items = self._execution.items
+        items, row, column = (
+            self._execution.items,
+            whole_number("row", row, 0),
+            whole_number("column", column, 0),
+        )
         blocks = items.block[(items.m == row) & (items.n == column) & ~items.partial]
         if not len(blocks):
             raise KernelvizError(

@@ -28,6 +28,8 @@ MOST_LOOPS = 20_000
 _TIE = 0.001
 # A loop with more ops often has an II above its bound, so a better bound does not show a better loop.
 _OPS_THAT_REACH_THEIR_BOUND = 4
+# A few spilled registers can buy a second block on the SM. More are worth a look only when all loops have more.
+_SPILLS_WORTH_TRYING = 48
 _MOST_SIMULATIONS = 40
 _ITEMS_A_SIMULATION = 10_000
 
@@ -46,12 +48,11 @@ def _table(kernel: Kernel, gpu: GPU, only_contenders: bool) -> _Table | None:
     for variant in variants(kernel, gpu, names, only_contenders):
         with contextlib.suppress(KernelvizError):
             used = block.usual_usage(variant, gpu)
-            if used.fits and math.prod(variant.cluster or ()) <= gpu.max_cluster:
+            if used.fits and math.prod(variant.cluster or ()) <= min(gpu.max_cluster, gpu.sms):
                 found.append((used, variant))
-    # A loop that spills is worth a look only when all do. Of equals, the one with least shared memory leads.
-    found = sorted(
-        [pair for pair in found if not pair[0].spills] or found, key=lambda pair: pair[0].shared_bytes
-    )
+    affordable = [pair for pair in found if sum(pair[0].spilled.values()) <= _SPILLS_WORTH_TRYING]
+    # Of equals, the one with least shared memory leads.
+    found = sorted(affordable or found, key=lambda pair: pair[0].shared_bytes)
     if not found:
         return None
     rows = np.array([(*block.bounded(v, gpu), used.blocks_per_sm, *v.cluster) for used, v in found])  # type: ignore[misc]
@@ -180,6 +181,10 @@ def tune(
     (True, (128, 128, 64))
     """
     device, keep = hardware.gpu(gpu), whole_number("keep", keep, most=10_000)
+    if progress is not None and not callable(progress):
+        raise KernelvizError(
+            f"progress must be a function of the share done and some text, not {progress!r:.100}."
+        )
     try:
         search = _Search(as_kernel(kernel), device)
     except OverflowError:

@@ -109,7 +109,8 @@ def _triton_config(run: Run) -> tuple[str, str]:
     kernel: Any = run.kernel
     settings = kernel.settings()
     named = {knob: settings.get(knob, getattr(kernel, knob)) for knob in kernel.LOOP_KNOBS}
-    meta = dict(zip(("BLOCK_M", "BLOCK_N", "BLOCK_K"), named.pop("tile", ()), strict=False))
+    sides = named.pop("tile") if kernel.FAMILY and "tile" in named else ()
+    meta = dict(zip(("BLOCK_M", "BLOCK_N", "BLOCK_K"), sides, strict=False))
     options = {f"num_{knob}": named.pop(knob) for knob in ("stages", "warps") if knob in named}
     roles, _ = named.pop("roles", "unified"), named.pop("overlap", None)
     if kernel.FAMILY == "gemm" and kernel.order == "grouped":
@@ -117,9 +118,23 @@ def _triton_config(run: Run) -> tuple[str, str]:
     plain = {"split": "data_parallel", "persistent": False, "cluster": (1, 1), "roles": "unified"}
     actual = {**settings, "roles": roles}
     beyond = [f"{knob}={actual[knob]!r}" for knob, usual in plain.items() if actual[knob] != usual]
-    beyond += ["sides that are not powers of two"] * any(side & (side - 1) for side in meta.values())
+    unusual_order = kernel.FAMILY == "gemm" and kernel.order != "grouped"
+    beyond += [f"order={kernel.order!r}"] * unusual_order
+    beyond += ["sides that are not powers of two"] * any(side & (side - 1) for side in sides)
     arguments = ", ".join([repr({**meta, **named}), *(f"{name}={value}" for name, value in options.items())])
     return f"triton.Config({arguments})", f"; also needs {', '.join(beyond)}" if beyond else ""
+
+
+def _beyond_cutlass(run: Run, schedule: str, split: bool) -> list[str]:
+    """Why CUTLASS 3 has no kernel with exactly these parameters."""
+    kernel: Any = run.kernel
+    cooperative, rows = schedule.endswith("Cooperative"), kernel.tile[0]
+    multiple = 128 if cooperative else 64 if run.gpu.copy == "tma" else 1
+    reasons = {
+        f"{schedule} takes no StreamKScheduler": split and not cooperative and run.gpu.mma != "tcgen05",
+        f"{schedule} needs a tile with a multiple of {multiple} rows": rows % multiple,
+    }
+    return [reason for reason, holds in reasons.items() if holds]
 
 
 def _cutlass(run: Run) -> str:
@@ -134,16 +149,17 @@ def _cutlass(run: Run) -> str:
         kinds = {"unified": "", "pingpong": "WarpSpecializedPingpong"}
         one_group = "WarpSpecialized" + "Cooperative" * (kernel.warps > 4)
         schedule = "KernelTma" + kinds.get(str(kernel.roles), one_group)
-    split = kernel.split != "data_parallel"
+    scheduler = next((s for s in (kernel.split, kernel.order) if isinstance(s, grids.Cutlass)), None)
+    split = scheduler.mode != "DataParallel" if scheduler else kernel.split != "data_parallel"
     lines = [
         f"// {run.time_us:,.1f} us simulated",
+        *(f"// Needs changing: {reason}." for reason in _beyond_cutlass(run, schedule, split)),
         f"using TileShape = cute::Shape<cute::_{m}, cute::_{n}, cute::_{k}>;",
         f"using ClusterShape = cute::Shape<cute::_{rows}, cute::_{columns}, cute::_1>;",
         f"using StageCount = cutlass::gemm::collective::StageCount<{kernel.stages}>;",
         f"using KernelSchedule = cutlass::gemm::{schedule};",
         f"using TileScheduler = cutlass::gemm::{'StreamK' if split else 'Persistent'}Scheduler;",
     ]
-    scheduler = next((s for s in (kernel.split, kernel.order) if isinstance(s, grids.Cutlass)), None)
     if scheduler is None:
         parts = int(kernel.split.partition(":")[2]) if str(kernel.split).startswith("split_k") else 1
         mode = "StreamK" if kernel.is_stream_k else "SplitK"

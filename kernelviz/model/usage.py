@@ -65,8 +65,11 @@ def _allocation(loop: Loop, needed: Mapping[str, int], gpu: GPU) -> dict[str, in
     if not gpu.moves_registers:
         wanted = dict.fromkeys(wanted, max(wanted.values(), default=0))
     cap = min(rounded_registers(gpu.registers_per_thread), max(wanted.values(), default=0))
+    # setmaxnreg takes multiples of 8, so 256 is how to ask for all of 255 registers.
+    every_register = {rounded_registers(gpu.registers_per_thread): gpu.registers_per_thread}
+    fixed = {role.name: every_register.get(role.registers or 0, role.registers) for role in roles}
     while True:
-        given = {r.name: r.registers or min(wanted[r.name], cap, gpu.registers_per_thread) for r in roles}
+        given = {r.name: fixed[r.name] or min(wanted[r.name], cap, gpu.registers_per_thread) for r in roles}
         if cap <= REGISTER_STEP or storage.register_file_used(loop, given) <= gpu.registers_per_sm:
             return given
         cap -= REGISTER_STEP

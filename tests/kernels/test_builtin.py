@@ -224,3 +224,24 @@ def test_a_users_function_is_fitted_simulated_and_tuned():
     assert kv.fit(kernel.replace(size=2**20, depth=1), "H100").nearest == ({"size": 4096},)
     with pytest.raises(kv.KernelvizError, match="depth"):
         kv.kernel(copy, size=4)
+
+
+def test_knobs_can_be_written_as_in_cutlass():
+    assert kv.gemm(512, 512, 512, cluster=(2, 1, 1)).cluster == (2, 1)
+    with pytest.raises(kv.KernelvizError, match="cluster must be"):
+        kv.gemm(512, 512, 512, cluster=(2, 1, 2))
+    one_group = kv.attention(1024, 128, tile=(64, 128), warps=4, roles="cooperative", registers=(56, 256))
+    fit = kv.fit(one_group, "H100")
+    assert fit.fits and fit.registers == {"producer": 56, "consumers": 255}
+
+
+def test_stream_k_blocks_survive_other_changes():
+    kernel = kv.gemm(512, 512, 4096, split="stream_k:1", persistent=False, blocks=100)
+    assert kernel.replace(stages=3).blocks == 100 and kernel.replace(split="data_parallel").blocks is None
+
+
+def test_an_unknown_op_is_refused_in_the_terms_of_the_default_tile():
+    with pytest.raises(kv.KernelvizError, match="Did you mean 'mma'"):
+        kv.fit(kv.gemm(4096, 4096, 4096, roles={"mmma": "consumers"}), "H100")
+    with pytest.raises(kv.KernelvizError, match="Did you mean 'exp1'"):
+        kv.fit(kv.attention(4096, 128, roles={"expo1": "group0"}), "H100")

@@ -151,3 +151,39 @@ def test_a_prediction_has_a_range_or_says_why_not():
     known, unknown = (kv.simulate(kv.gemm(2048, 2048, 2048), gpu) for gpu in ("H200", "MI250X"))
     assert known.range_us[0] < known.time_us < known.range_us[1] and "H100" in known.accuracy
     assert unknown.range_us is None and "not calibrated" in unknown.accuracy
+
+
+@pytest.mark.parametrize(
+    ("knobs", "gpu", "says", "never"),
+    [
+        ({"stages": 2}, "MI300X", "Another stage does not fit", "Raise stages"),
+        ({"dtype": "fp8"}, "H100", "Tensor cores", "narrower"),
+        ({}, "A100", "Tensor cores: busy for 2,048 of", "roles"),
+        ({"m": 16, "n": 16384, "tile": None}, "A100", "DRAM", "narrower"),
+        (
+            {"m": 129, "n": 8448, "batch": 4},
+            kv.gpu("H100", dram_tb_s=30),
+            "Only 50% of that is useful",
+            "narrower",
+        ),
+        ({"tile": (176, 208, 64)}, "H100", "wgmma needs multiples of 64 rows", "Change roles"),
+        ({"blocks": 4}, "H100", "blocks=132", "stream_k"),
+        ({"m": 256, "n": 256, "blocks": 1000}, "H100", "stream_k", "blocks=132"),
+        ({"split": "split_k:64"}, "H100", "partial sums", "Change order"),
+        ({"k": 384, "persistent": True}, "RTX4090", "Tensor cores", "pingpong"),
+        ({"k": 1024}, "H100", 'roles="pingpong", with a smaller tile', "shortens"),
+    ],
+)
+def test_the_limit_gives_only_advice_that_can_be_followed(knobs, gpu, says, never):
+    limit = kv.simulate(kv.gemm(4096, 4096, 4096, tile=(128, 256, 64)).replace(**knobs), gpu).limit
+    assert says in limit and never not in limit
+
+
+def test_a_range_says_when_no_timing_was_of_this_kind():
+    forward, backward = (kv.simulate(kv.attention(512, 64, backward=flag), "H100") for flag in (False, True))
+    assert "backward" in backward.accuracy and "further off" not in forward.accuracy
+
+
+def test_a_tile_is_named_by_two_whole_numbers():
+    with pytest.raises(kv.KernelvizError, match="row must be a whole number"):
+        kv.simulate(kv.gemm(512, 512, 512), "H100").block_of([1, 2], 0)

@@ -38,6 +38,8 @@ def exhaustive_us(kernel, gpu):
         (kv.gemm(8192, 8192, 8192, tile=(128, 128, 64), stages=2, warps=4, split="data_parallel"), "MI300X"),
         (kv.attention(1500, 128, 12, causal=True), "H100"),
         (kv.attention(700, 64, 32), "A100"),
+        # Four warps spill a little here, and win by fitting two blocks on an SM.
+        (kv.attention(2048, 128, 32, stages=1, roles="unified", order="row"), "B200"),
     ],
 )
 def test_the_pick_is_an_exhaustive_searchs(kernel, gpu):
@@ -87,3 +89,25 @@ def test_predictions_stay_near_unseen_measurements(gpu, family):
     timings = [t for t in kv.model.unseen_timings(gpu) if family == t.kernel.FAMILY and t.time_us < 500][::12]
     errors = [kv.tune(t.kernel, gpu, keep=1)[0].time_us / t.time_us - 1 for t in timings]
     assert len(errors) > 15 and np.median(np.abs(errors)) < 0.11
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_sm_has_no_room_for_a_cluster():
+    runs = kv.tune(kv.gemm(512, 512, 512), kv.gpu("H100", sms=1))
+    assert {run.kernel.cluster for run in runs} == {(1, 1)}
+
+
+def test_progress_must_be_a_function():
+    with pytest.raises(kv.KernelvizError, match="progress must be a function"):
+        kv.tune(kv.gemm(512, 512, 512), "H100", progress=True)
+
+
+def test_exports_say_what_triton_and_cutlass_cannot_do():
+    def one(**knobs):
+        return kv.tune(kv.gemm(2048, 2048, 2048, tile=(128, 128, 64), warps=8, **knobs), "H100", keep=1)
+
+    assert "takes no StreamKScheduler" in one(roles="pingpong", split="stream_k").cutlass()
+    assert "Needs changing" not in one(roles="cooperative", split="stream_k").cutlass()
+    assert "DecompositionMode::StreamK" in one(order=kv.grid.Cutlass("StreamK")).cutlass()
+    assert "order='hilbert'" in one(order="hilbert").triton_configs()
+    assert "powers of two" not in one(order="grouped", group=6).triton_configs()
