@@ -132,10 +132,10 @@ class Census:
 
     def few(self, scope: Scope, launch: Launch, count: int) -> Points:
         """Some of the sampled points of a body, under another way of evaluating."""
-        points: Points | None = self.samples[scope]
+        points = self.samples[scope]
         chosen = _spread(len(self.samples[scope]), count)
         levels: list[tuple[Operation, Any]] = []
-        while points and points.loop:
+        while points.parent is not None and points.loop:
             levels.insert(0, (points.loop, points.iteration[chosen]))
             points, chosen = points.parent, points.pick[chosen]
         found = launch.blocks(self.samples[None].pick[chosen])

@@ -262,7 +262,7 @@ def _knobs_of(launcher: Launcher, listed: Mapping[str, Any]) -> tuple[FrozenDict
     return FrozenDict(constants), FrozenDict(choices)
 
 
-def from_triton(function: Any, grid: Any, /, *args: Any, **meta: Any) -> TracedKernel:
+def from_triton(function: Any, /, grid: Any, *args: Any, **meta: Any) -> TracedKernel:
     """A kernel from a `@triton.jit` or autotuned function, given as `function[grid](*args, **meta)` would be.
 
     No GPU is needed, and nothing is run. Constexprs that are whole numbers or flags become knobs of their own
