@@ -17,7 +17,7 @@ from kernelviz.pipeline import Buffer, Edge, Loop, Once, Op, Role
 _MAX, _SCALE, _PACK = 2, 1, 3
 # FlashAttention-4 runs 10 to 25% of its exponentials as polynomials, which take about this many slots each.
 _EMULATED_SHARE, _POLYNOMIAL = 0.2, 8
-# It also rescales O only when a row's maximum has grown much. How often that is depends on the data; this is assumed.
+# Its correction group rescales O only when a row's maximum has grown much. How often is assumed.
 _RESCALED_SHARE = 0.25
 
 
@@ -174,10 +174,25 @@ class _Builder:
         op = self.costs.store(self.named(name), size, elements, from_tmem=self.in_tmem, kind="epilogue")
         self.after.append(Once(op, tuple(map(self.named, ops))))
 
+    def compiler_buffers(self) -> list[Buffer]:
+        """The shared memory that Triton takes beside the operands."""
+        shape, (rows, keys) = self.shape, self.shape.tile
+        # Where warps split a row of scores between them, P or the row's statistics pass through shared memory.
+        if not self.in_tmem:
+            split_rows = self.instruction == "mma.sync" and shape.depth > rows and shape.warps > 1
+            passes_p = split_rows and not shape.backward and self.gpu.mma != "mfma"
+            return [Buffer("P staging", rows * keys * self.element)] * passes_p
+        split_rows = shape.warps == 8 and rows <= 128
+        if shape.stages == 1:
+            return [Buffer("scratch", 4096) if split_rows else Buffer("barriers", 8)]
+        return [Buffer("barriers", 32), *[Buffer("scratch", 512)] * split_rows]
+
     def finish(self) -> Loop:
         shape = self.shape
-        if self.costs.specialised or self.in_tmem:
-            self.buffers.append(Buffer("barriers", 32 * (shape.stages + 2) if self.costs.specialised else 32))
+        if self.costs.specialised:
+            self.buffers.append(Buffer("barriers", 32 * (shape.stages + 2)))
+        else:
+            self.buffers += self.compiler_buffers()
         ops = sorted(self.ops.values(), key=lambda op: not op.variable)
         name = f"Attention{' backward' * shape.backward} {shape.tile[0]}×{shape.tile[1]}, {self.preset}"
         parts = ops, self.edges, self.buffers, self.roles()
@@ -221,7 +236,7 @@ def _forward(build: _Builder) -> None:
     build.exponentials(scores, _PACK * slots * interleaved)
     packing = _PACK * slots * (not interleaved)
     build.vector("pack", packing, tmem_stored=p_bytes * in_tmem, shared_bytes=p_bytes * p_in_shared)
-    rescaled = output * (_RESCALED_SHARE if interleaved else 1)
+    rescaled = output * (_RESCALED_SHARE if build.has_sidekick else 1)
     moved = 4 * rescaled * in_tmem
     build.vector("rescale", rescaled, "side", tmem_loaded=moved, tmem_stored=moved)
     build.mma("pv", (rows, depth, keys), a_in_shared=p_in_shared)

@@ -27,6 +27,7 @@ _ROWS = (16, 32, 64, 128, 192, 256)
 _COLUMNS = (16, 32, 64, 96, 128, 160, 192, 256)
 _K_BYTES = (128, 64, 256)
 _MOST_STAGING_BYTES = 16384
+_MOST_SCRATCH_BYTES = 65536
 _BLOCKS_WORTH_HAVING = 8
 
 
@@ -161,9 +162,11 @@ class Gemm(Kernel):
         registers = self.warps * gpu.warp_size * COMPUTE_REGISTERS + m * n * turns * (not in_tmem)
         room = min(gpu.registers_per_sm // registers, gpu.tmem_columns // n if in_tmem else gpu.blocks_per_sm)
         staging = min(m * n * output_bytes(self.dtype), _MOST_STAGING_BYTES) * (self.roles != "unified")
+        scratch = _scratch_bytes(gpu, m, n) * (self.roles == "unified")
         most_stages = {}
         for stages, halved in itertools.product(sorted(options), {False, paired}):
             size = max(1, stages - unbuffered) * (m + n // (1 + halved)) * k * DTYPE_BYTES[self.dtype]
+            size = max(size, scratch)
             blocks = gpu.shared_bytes_per_sm // (size + staging + gpu.shared_bytes_reserved + 128)
             if blocks:
                 most_stages[min(blocks, room, _BLOCKS_WORTH_HAVING), halved] = stages
@@ -202,6 +205,11 @@ def _not_wasted(sides: Sequence[int], size: int) -> list[int]:
     """The sides up to the first that covers `size`, and 64, which asynchronous MMA needs."""
     enough = next((side for side in sides if side >= size and not side & (side - 1)), sides[-1])
     return [side for side in sides if side <= enough or side == 64]
+
+
+def _scratch_bytes(gpu: GPU, m: int, n: int) -> int:
+    """Before Hopper, Triton rearranges the whole result in shared memory, over the loop's buffers."""
+    return min(2 * m * n, _MOST_SCRATCH_BYTES) if gpu.mma == "mma.sync" else 0
 
 
 def _least_step_cycles(gpu: GPU, dtype: str, tile: tuple[int, int, int]) -> float:
@@ -246,6 +254,8 @@ def _loop(
     ]
     if specialised:
         buffers.append(Buffer("epilogue", min(result_bytes, _MOST_STAGING_BYTES)))
+    elif (beyond := _scratch_bytes(gpu, m, n) - (a_bytes + b_bytes) * copies) > 0:
+        buffers.append(Buffer("epilogue", beyond))
     if specialised or in_tmem:
         buffers.append(Buffer("barriers", 16 * stages if specialised else 8 * min(stages, 2)))
     finisher = roles[-1].name if in_tmem else None

@@ -48,6 +48,9 @@ def _pinned(build: Callable[[str], Loop], presets: Sequence[str], pins: Mapping[
             refusal = refusal or error
     if refusal and not loops:
         raise refusal
+    for loop in loops:
+        if {op.name: op.role for op in loop.ops} == pins:
+            return loop
     with_the_ops = [loop for loop in loops if set(pins) <= set(loop.op)]
     if not with_the_ops:
         nearest = max(loops, key=lambda loop: len(set(pins) & set(loop.op)))

@@ -245,3 +245,11 @@ def test_an_unknown_op_is_refused_in_the_terms_of_the_default_tile():
         kv.fit(kv.gemm(4096, 4096, 4096, roles={"mmma": "consumers"}), "H100")
     with pytest.raises(kv.KernelvizError, match="Did you mean 'exp1'"):
         kv.fit(kv.attention(4096, 128, roles={"expo1": "group0"}), "H100")
+
+
+def test_unified_kernels_take_the_compilers_scratch_memory():
+    gemm = kv.gemm(512, 512, 512, tile=(128, 128, 32), stages=2, warps=4)
+    assert kv.fit(gemm, "A100").shared_bytes == 2 * 128 * 128
+    attention = kv.attention(512, 128, tile=(64, 64), stages=2, warps=4, roles="unified")
+    assert kv.fit(attention, "A100").shared_bytes == 3 * 2 * 64 * 128 + 2 * 64 * 64
+    assert kv.fit(attention.replace(tile=(128, 64), warps=8), "B200").shared["scratch"] == 512
