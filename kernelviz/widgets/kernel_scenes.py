@@ -11,7 +11,7 @@ import pandas as pd
 
 from kernelviz import model
 from kernelviz.charts import Chart, Heatmap, Listing, Table
-from kernelviz.errors import InfeasibleError
+from kernelviz.errors import InfeasibleError, KernelvizError
 from kernelviz.hardware import GPU
 from kernelviz.kernels import Kernel
 from kernelviz.model import Fit, Run, block, fitting
@@ -31,6 +31,7 @@ COLOUR_BY = Knob(
 _OPENS = {"SMs": "Warps", "Tile map": "SMs", "colour_by": "Tile map", "critical": "Warps"}
 _ROUNDS = (("search", 0.5), ("auto", None))
 _MOST_TILES_MARKED = 8
+MOST_TILES_DRAWN = 150_000  # The SM chart takes about 500 bytes a tile while it is built.
 
 
 class KernelScenes:
@@ -145,6 +146,7 @@ def nearest_table(fit: Fit) -> Table:
 
 def _panes(run: Run, values: Values) -> list[Tabs]:
     picked, critical = values["shown_block"], values["critical"]
+    tile_count = run.kernel.grid(run.gpu).count
 
     @functools.cache
     def own_spans() -> Any:
@@ -152,9 +154,14 @@ def _panes(run: Run, values: Values) -> list[Tabs]:
         return (run.sms.spans["block"] == picked).fillna(False).astype(bool)
 
     def is_picked() -> bool:
-        return picked is not None and bool(own_spans().any())
+        return picked is not None and tile_count <= MOST_TILES_DRAWN and bool(own_spans().any())
 
     def sms() -> Timeline:
+        if tile_count > MOST_TILES_DRAWN:
+            raise KernelvizError(
+                f"This grid has {tile_count:,} tiles, and the explorer draws up to {MOST_TILES_DRAWN:,}. "
+                "Use a smaller problem, or explorer.run.sms in a cell."
+            )
         return replace(run.sms, spans=run.sms.spans.assign(highlight=own_spans())) if is_picked() else run.sms
 
     def tile_map() -> Heatmap:

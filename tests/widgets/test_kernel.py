@@ -142,6 +142,12 @@ def test_clicking_a_block_or_its_tile_opens_its_warps(explore):
     assert "block 77" in explorer.charts["Warps"].title
 
 
+def test_a_grid_too_large_to_draw_still_gives_its_time(explore):
+    explorer = explore(kv.gemm(8192, 8192, 64, tile=(16, 16, 64)), "A100")
+    assert explorer.run.time_us > 0
+    assert "262,144 tiles, and the explorer draws up to" in text(explorer)
+
+
 def test_the_critical_cycle_is_marked_on_request(explore):
     explorer = explore(GEMM.replace(stages=1), "H100")
     explorer.controls["critical"].value = True
