@@ -217,7 +217,7 @@ class Trace:
             {
                 "file": lines["file"],
                 "line": lines["line"],
-                "source": lines["source"].str.slice(0, 48),
+                "source": lines["source"].str.replace(r"^(.{47}).{2,}", r"\1…", regex=True),
                 "instructions": lines["instructions"],
                 "lanes": lines["active_lanes"].round(1),
                 "sectors/request": (lines["sectors"] / lines["global_requests"]).round(1),

@@ -74,20 +74,20 @@ class Estimate:
             x = np.array([ends[0], peak / self.dram_gb_s, ends[1]])
             return x, np.minimum(peak, x * self.dram_gb_s)
 
-        label = f"{self.gflops:,.4g} GFLOPS, limited by {self.limit}"
+        label = f"{self.gflops:,.4g} GFLOP/s, limited by {self.limit}"
         series = [
             Series(self.device, *roof(self.peak_gflops)),
             Series("Units in use", *roof(self.array_gflops), style="dashed"),
             Series("This design", [intensity], [self.gflops], style="points", labels=[label]),
         ]
         title = f"Roofline on {self.device} (modelled)"
-        return Plot(series, "FLOPs a DRAM byte", "GFLOPS", log_x=True, log_y=True, title=title)
+        return Plot(series, "FLOPs a DRAM byte", "GFLOP/s", log_x=True, log_y=True, title=title)
 
     def __repr__(self) -> str:
         used = ", ".join(f"{used:,} of {most:,} {name}" for name, (used, most) in self.resources.items())
         verdict = "" if self.fits else " It does not fit."
         return (
-            f"{self.device} (modelled): {self.time_us:,.2f} us, {self.gflops:,.4g} GFLOPS, "
+            f"{self.device} (modelled): {self.time_us:,.2f} µs, {self.gflops:,.4g} GFLOP/s, "
             f"limited by {self.limit}. Uses {used}.{verdict}"
         )
 

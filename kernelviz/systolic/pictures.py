@@ -94,7 +94,8 @@ def timeline(spec: Spec, spacetime: SpaceTime, start: int, stop: int) -> Timelin
         remark += f", cycles {start:,} to {stop:,} of {spacetime.cycles:,}"
     in_sight = spacetime.folds > 1 and start == 0 and spacetime.period <= stop
     brackets = (Bracket(0, spacetime.period, f"fold: {spacetime.period:,} cycles"),) if in_sight else ()
-    return Timeline(spans, lanes=tuple(names), brackets=brackets, title=f"PEs of {spec.name}{remark}")
+    title = f"PEs of {spec.name}{remark}"
+    return Timeline(spans, lanes=tuple(names), brackets=brackets, colour_by="label", title=title)
 
 
 def _spelled(point: dict[str, int], spec: Spec) -> str:
@@ -148,7 +149,8 @@ def frame(spec: Spec, spacetime: SpaceTime, cycle: int) -> Network:
         label = _carried(spec, staying, point) if staying and active[pe] else name
         row, column = (0, 0, *place)[-2:]
         at = _spelled(point, spec) if active[pe] else ""
-        rows.append((column, -row, label * labelled, _KINDS[states[pe]], f"{name}: {STATES[states[pe]]}", at))
+        state = STATES[states[pe]]
+        rows.append((column, -row, label * labelled, state, f"{name}: {state}", at))
         for order, (move, links) in enumerate(wires.items()):
             target = position.get(tuple(here + by for here, by in zip(place, move, strict=True)))
             if target is not None:

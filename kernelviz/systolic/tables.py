@@ -25,7 +25,7 @@ def side_by_side(spatial: Estimate, vector: Estimate) -> Table:
         used = (f"{used:,} of {there:,} {name}" for name, (used, there) in estimate.resources.items())
         return {
             "Time": f"{estimate.time_us:,.2f} µs",
-            "GFLOPS": f"{estimate.gflops:,.4g}",
+            "GFLOP/s": f"{estimate.gflops:,.4g}",
             "Limited by": estimate.limit,
             "DRAM bytes": f"{estimate.dram_bytes:,}",
             "SRAM bytes": f"{estimate.traffic['SRAM']:,}",

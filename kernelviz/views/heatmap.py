@@ -106,7 +106,8 @@ def sketch_heatmap(chart: Heatmap, page: Page) -> Sketch:
             keys = [Key(name, colour) for name, colour in zip(categories, colours, strict=True)]
     else:
         colours, limits = list(palette.RAMP), padded(values, share=0)
-        scale = Scale(Axis(*limits, chart.value_title), colours)
+        whole = not np.any(values[np.isfinite(values)] % 1)
+        scale = Scale(Axis(*limits, chart.value_title, whole=whole), colours)
     square = 0.7 * page.width * (y.first - y.last) / (x.last - x.first)
     height = min(max(square, 8 * page.em), 0.7 * page.width, (30 if page.medium == "paper" else 34) * page.em)
     sketch = frame(page, x, y, height, keys, scale)

@@ -46,7 +46,8 @@ def listing_html(listing: Listing, title: str) -> str:
         if number in listing.groups:
             group = str(listing.groups[number])
             marks += f' style="background:{tints[group]}" title="{escape(group)}"'
-        note = f'<td class="kv-note">{escape(str(listing.notes.get(number, "")))}</td>'
+        remark = escape(str(listing.notes.get(number, "")))
+        note = f'<td class="kv-note">{remark and f"<span>{remark}</span>"}</td>'
         rows.append(f'<tr{marks}><td class="kv-number">{number}</td><td>{escape(line)}</td>{note}</tr>')
     return _sheet("kv-listing", title, f"<tbody>{''.join(rows)}</tbody>")
 

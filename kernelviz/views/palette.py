@@ -20,18 +20,49 @@ COLOURS = (
     *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442"),
     *("#882255", "#bbbbbb", "#5544aa", "#99ddcc", "#666633", "#ffccbb", "#225555"),
 )
-KIND_COLOURS = {
-    "load": "#56b4e9",
-    "mma": "#0072b2",
-    "math": "#009e73",
-    "exp": "#e69f00",
-    "store": "#cc79a7",
-    "epilogue": "#d55e00",
-    "fixup": "#882255",
-    "steal": "#f0e442",
-    "overhead": "#bbbbbb",
-    "stall": STALL,
+# Names that keep their colour from chart to chart. Those of one family appear together, so they must differ.
+FAMILIES = {
+    "kinds of span": {
+        "load": "#56b4e9",
+        "mma": "#0072b2",
+        "math": "#009e73",
+        "exp": "#e69f00",
+        "store": "#cc79a7",
+        "epilogue": "#d55e00",
+        "fixup": "#882255",
+        "steal": "#f0e442",
+        "overhead": "#bbbbbb",
+        "stall": STALL,
+    },
+    "a CUDA warp's activities": {
+        "compute": "#009e73",
+        "few lanes": "#f0e442",
+        "global memory": "#56b4e9",
+        "uncoalesced": "#882255",
+        "shared memory": "#cc79a7",
+        "bank conflict": "#d55e00",
+        "warp function": "#0072b2",
+        "barrier": "#bbbbbb",
+    },
+    "an SM's activities": {
+        "launch": "#bbbbbb",
+        "prologue": "#56b4e9",
+        "main loop": "#0072b2",
+        "padding tile": "#e69f00",
+    },
+    "a PE's states": {"preload": "#56b4e9", "padding": "#e69f00", "idle": STALL},
+    "splits": {
+        "data_parallel": "#0072b2",
+        "stream_k": "#e69f00",
+        "stream_k:1": "#56b4e9",
+        "stream_k:2": "#009e73",
+        "stream_k:3": "#cc79a7",
+        "stream_k:4": "#d55e00",
+        "stream_k:5": "#bbbbbb",
+        "stream_k:6": "#882255",
+    },
 }
+KIND_COLOURS = {name: colour for family in FAMILIES.values() for name, colour in family.items()}
 _HATCHES = ("", "/", "\\", ".", "x", "|", "-", "+", "o", "/|", "\\-", "/-", "\\|", "*")
 # Nine evenly spaced stops of viridis.
 RAMP = ("#440154", "#472d7b", "#3b528b", "#2c728e", "#21918c", "#28ae80", "#5ec962", "#addc30", "#fde725")
@@ -52,11 +83,17 @@ def cycled(index: int) -> str:
 
 
 def named(names: Sequence[str]) -> list[str]:
-    """A colour for each name: a kind's own, or else the next that is free."""
-    taken = {KIND_COLOURS[name] for name in names if name in KIND_COLOURS}
-    free = [colour for colour in COLOURS if colour not in taken]
-    others = {name: index for index, name in enumerate(name for name in names if name not in KIND_COLOURS)}
-    return [KIND_COLOURS.get(name) or free[others[name] % len(free)] for name in names]
+    """A colour for each name: a kind's own, unless an earlier name has it, or else the next that is free."""
+    owners = {KIND_COLOURS[name]: name for name in reversed(names) if name in KIND_COLOURS}
+    fixed = {name: colour for colour, name in owners.items()}
+    free = [colour for colour in COLOURS if colour not in owners]
+    others = {name: index for index, name in enumerate(name for name in names if name not in fixed)}
+    return [fixed.get(name) or free[others[name] % len(free)] for name in names]
+
+
+def are_kinds(names: Sequence[str]) -> bool:
+    """Whether each name has a colour that it keeps from chart to chart, and that shows in a thin mark."""
+    return all(KIND_COLOURS.get(name, STALL) != STALL for name in names)
 
 
 def hatch(colour: str) -> str:

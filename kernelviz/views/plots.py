@@ -107,10 +107,11 @@ def _series_keys(plot: Plot, page: Page) -> list[Key]:
     """Series with one name share a colour. For greyscale, each line has its own dashes."""
     names = list(dict.fromkeys(str(series.name) for series in plot.series))
     dotted = list(dict.fromkeys(str(series.name) for series in plot.series if series.style == "points"))
+    colours = palette.named(names) if palette.are_kinds(names) else _LINE_COLOURS
     keys = []
     for series in plot.series:
         name, index = str(series.name), names.index(str(series.name))
-        colour = _LINE_COLOURS[index % len(_LINE_COLOURS)]
+        colour = colours[index % len(colours)]
         if series.style == "points":
             keys.append(Key(name, colour, "points", dotted.index(name)))
         else:
@@ -149,7 +150,10 @@ def sketch_bars(chart: Bars, page: Page) -> Sketch:
     pitch = max(len(values) * (1.15 if page.medium == "paper" else 1.4) / 0.8, lines * LINE + 0.1)
     keys = [Key(name, colour) for name, colour in zip(values, palette.named(list(values)), strict=True)]
     height = float(np.clip((y.first - y.last) * pitch, 3, 45)) * em
-    sketch = frame(page, x, y, height, keys if len(keys) > 1 or not chart.value_title else ())
+    has_legend = len(keys) > 1 or not chart.value_title
+    sketch = frame(page, x, y, height, keys if has_legend else ())
+    # Bars that stand for kinds of span take the colours that those have in a timeline.
+    are_kinds = not has_legend and palette.are_kinds(names)
     labeller = Labeller(sketch)
     on_top = labeller.callouts(chart.callouts, row_finder("category", names, range(len(names))))
 
@@ -158,8 +162,9 @@ def sketch_bars(chart: Bars, page: Page) -> Sketch:
     for index, (key, row) in enumerate(zip(keys, values.values(), strict=True)):
         top = np.arange(len(names)) - 0.4 + index * thickness
         ends = np.where(np.isfinite(row), row, 0)
-        boxes = Boxes(np.zeros(len(row)), ends, top, top + thickness, key.colour, name=key.name)
-        boxes.hatch = palette.hatch(key.colour) if page.hatch else ""
+        colour = palette.named(names) if are_kinds else key.colour
+        boxes = Boxes(np.zeros(len(row)), ends, top, top + thickness, colour, name=key.name)
+        boxes.hatch = palette.hatch(key.colour) if page.hatch and not are_kinds else ""
         boxes.hover = [f"{name}\n{key.name}: {number(value)}" for name, value in zip(names, row, strict=True)]
         boxes.find = partial(_bar, chart, key.name, row)
         sketch.marks.append(boxes)

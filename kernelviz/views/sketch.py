@@ -56,6 +56,7 @@ class Axis:
     places: np.ndarray | None = None
     hidden: bool = False
     binary: bool = False  # A log axis with ticks at powers of two.
+    whole: bool = False  # It counts something, so ticks between whole numbers would mean nothing.
     ticks: list[tuple[float, str]] = field(default_factory=list)
 
     def share(self, values: ArrayLike) -> Any:

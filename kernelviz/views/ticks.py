@@ -64,8 +64,10 @@ def choose(axis: Axis, length: float, spacing: float, room: Callable[[str], floa
         return []
     if axis.names is not None:
         choices = _named(axis, low, high, most)
+    elif axis.log:
+        choices = _logarithmic(low, high, most, axis.binary)
     else:
-        choices = _logarithmic(low, high, most, axis.binary) if axis.log else _linear(low, high, most)
+        choices = _linear(low, high, min(most, high - low) if axis.whole else most)
 
     def clear(ticks: Ticks) -> bool:
         gaps = np.abs(np.diff(axis.share([place for place, _ in ticks]))) * length

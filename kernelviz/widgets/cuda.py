@@ -167,7 +167,7 @@ class LaunchSubject(Subject):
         trace = self._trace(values, progress)
         worst_line, message = _verdict(trace)
         figures = {
-            "Cycles a block": f"{trace.cycles:,.0f}",
+            "Simulated cycles": f"{trace.cycles:,.0f}",
             "Instructions": f"{trace.instructions:,}",
             "Active lanes": f"{trace.active_lanes:.1f}",
             "Coalescing": f"{trace.coalescing:.0%}",
@@ -273,7 +273,7 @@ def _verdict(trace: Trace) -> tuple[int, str]:
     spans = trace.warps.spans
     wasteful = spans[spans["label"].isin(["uncoalesced", "bank conflict", "barrier"])]
     lost = (wasteful["end"] - wasteful["start"]).groupby([wasteful["label"], wasteful["line"]]).sum()
-    launch = f"{math.prod(trace.grid):,} blocks of {math.prod(trace.block)} threads; cycles are simulated."
+    launch = f"The launch has {math.prod(trace.grid):,} blocks of {math.prod(trace.block)} threads."
     if lost.empty:
         return 0, " ".join([launch, *trace.notes])
     (label, line), share = lost.idxmax(), lost.max() / (spans["end"] - spans["start"]).sum()

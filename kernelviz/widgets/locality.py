@@ -119,10 +119,10 @@ class LocalitySubject(Subject):
             *knobs,
             Knob("steal", "Stealing", control="toggle", help="Idle SMs take blocks from the longest queue"),
             self._gpus.knob,
-            Knob("sms", "SMs", sorted({*(count for count in _SMS if count < gpu.sms), gpu.sms})),
+            Knob("sms", "SMs available", sorted({*(count for count in _SMS if count < gpu.sms), gpu.sms})),
             Knob("l1_kib", "L1, KiB", sorted({*_L1_KIB, _tidy(gpu.l1_bytes / _KIB)}), help="On each SM"),
             Knob("l2_mib", "L2, MiB", sorted({*_L2_MIB, _tidy(gpu.l2_bytes / _MIB)})),
-            Knob("resident", "Resident", (None, 1, 2, 4, 8, 16, 32), help="Blocks that an SM runs at once"),
+            Knob("resident", "Blocks/SM", (None, 1, 2, 4, 8, 16, 32), help="Blocks that an SM runs at once"),
         ]
 
     def scene(self, values: Values, progress: Progress) -> Scene:

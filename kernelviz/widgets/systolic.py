@@ -233,7 +233,7 @@ class DesignSubject(Subject):
         fpga, _ = self._devices(values)
         (dsps, all_dsps), (memory, all_memory) = spatial.resources.values()
         over = [name for name, (used, there) in spatial.resources.items() if used > there]
-        rate = f"{spatial.gcups:,.4g} GCUPS" if design.name == "pairhmm" else f"{spatial.gflops:,.4g} GFLOPS"
+        rate = f"{spatial.gcups:,.4g} GCUPS" if design.name == "pairhmm" else f"{spatial.gflops:,.4g} GFLOP/s"
         message = f"Modelled on {fpga.name} at {fpga.mhz:g} MHz: limited by {spatial.limit}."
         if over:
             message += f" It needs more {' and '.join(over)} than there are: shrink the array or tiles."

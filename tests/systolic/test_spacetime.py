@@ -96,7 +96,7 @@ def test_a_huge_design_gets_a_window_that_says_so():
 
 def test_the_frame_shows_the_wavefront_and_the_values_in_flight():
     frame = sy.gemm(3, 3, 3, array=(3, 3)).frame(1)
-    assert frame.nodes.query("group == 'math'")["label"].tolist() == ["C[0,0]", "C[0,1]", "C[1,0]"]
+    assert frame.nodes.query("group == 'compute'")["label"].tolist() == ["C[0,0]", "C[0,1]", "C[1,0]"]
     assert {(e.source, e.target): e.label for e in frame.edges.itertuples() if not e.dashed} == {
         (0, 1): "A[0,1]",
         (1, 2): "A[0,0]",

@@ -157,8 +157,9 @@ DEUTERANOPIA = [[0.367, 0.861, -0.228], [0.280, 0.673, 0.047], [-0.012, 0.043, 0
 
 
 @pytest.mark.parametrize("eye", [np.eye(3), PROTANOPIA, DEUTERANOPIA])
-def test_kinds_differ_in_colour_for_colour_blind_readers_and_in_hatch(eye):
-    colours = [colour for colour in palette.KIND_COLOURS.values() if colour != palette.STALL]
+@pytest.mark.parametrize("family", palette.FAMILIES)
+def test_kinds_differ_in_colour_for_colour_blind_readers_and_in_hatch(eye, family):
+    colours = [colour for colour in palette.FAMILIES[family].values() if colour != palette.STALL]
     linear = np.array([palette.channels(colour)[:3] for colour in colours]) ** 2.2
     seen = 255 * np.clip(linear @ np.transpose(eye), 0, 1) ** (1 / 2.2)
     assert min(np.linalg.norm(one - other) for one, other in itertools.combinations(seen, 2)) > 35

@@ -92,6 +92,13 @@ def test_stalls_stay_muted_whatever_colours_the_rest():
     assert colours["iteration 0"] != colours["iteration 1"]
 
 
+def test_a_kind_keeps_its_colour_in_bars_unless_another_has_it():
+    causes = Bars(["bank conflict", "compute"], {"cycles": [3, 2]}, "cycles")
+    [drawn] = [trace for trace in views.draw(causes).data if trace["type"] == "bar"]
+    assert list(drawn["marker"]["color"]) == [palette.KIND_COLOURS[name] for name in causes.categories]
+    assert len(set(palette.named(["math", "compute", "mine"]))) == 3
+
+
 def test_clicks_find_what_is_under_them():
     drawing = views.draw(warps())
     item = drawing.item(1, 2, None, None)
