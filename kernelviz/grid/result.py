@@ -70,11 +70,6 @@ class Plan(Launch):
         return int(np.count_nonzero((self.k_start == 0) & (self.k_count < self.k_steps) & ~self.padding))
 
     @cached_property
-    def data_parallel_tiles(self) -> int:
-        """How many of the matrix's tiles are run whole. With `split_tiles`, that is all of them."""
-        return self.batch * self.tiles[0] * self.tiles[1] - self.split_tiles
-
-    @cached_property
     def utilisation(self) -> float:
         """The share of the SMs' time spent on the matrix, if all K steps cost the same and fix-up is free."""
         loads, slots = self.steps[:: self.cluster_size], self.slots
