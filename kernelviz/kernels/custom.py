@@ -71,7 +71,8 @@ class Custom(Kernel):
             for name in self.choices
         }
         given = {name: value for name, value in {**self.settings(), **settings}.items() if value is not None}
-        return f"kv.kernel({', '.join([self.title, *(self._argument(*item) for item in given.items())])})"
+        function = self.title if self.title.isidentifier() else "your_function"
+        return f"kv.kernel({', '.join([function, *(self._argument(*item) for item in given.items())])})"
 
 
 def _hashable(name: str, value: Any) -> Any:

@@ -20,6 +20,8 @@ from kernelviz.model.usage import Usage, shared_taken
 from kernelviz.pipeline.storage import REGISTER_STEP, rounded_registers
 
 _MOST_DEFAULTS_TRIED = 4000
+# Where nothing fits, a less usual default must take less shared memory by this factor.
+_REAL_SAVING = 1.02
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,7 +59,7 @@ class Fit(Usage):
         if not self.fits:
             return "No block fits an SM."
         if wanted > gpu.blocks_per_sm:
-            return f"An SM holds no more than {gpu.blocks_per_sm} blocks."
+            return f"An SM holds no more than {gpu.blocks_per_sm} block{'s' * (gpu.blocks_per_sm > 1)}."
         threads = sum(self.warps.values()) * gpu.warp_size or 1
         mean = (
             sum(rounded_registers(n) * self.warps[r] * gpu.warp_size for r, n in self.registers.items())
@@ -123,9 +125,10 @@ def _best_fitting(candidates: Iterable[Kernel], gpu: GPU) -> Kernel:
             continue
         if used.fits and not used.spills:
             return candidate
-        badness = len(used.problems), used.shared_bytes * (not used.fits), sum(used.spilled.values())
-        if best is None or badness < best[0]:
-            best = badness, candidate
+        problems, spilled = len(used.problems), sum(used.spilled.values())
+        shared_bytes = used.shared_bytes * (not used.fits)
+        if best is None or (problems, shared_bytes * _REAL_SAVING, spilled) < best[0]:
+            best = (problems, shared_bytes, spilled), candidate
     if best is None:
         raise refusal or KernelvizError("A knob of this kernel has no values to choose from. Set it.")
     return best[1]

@@ -108,6 +108,24 @@ def _more_stages(run: Run) -> str:
     return "Raise stages."
 
 
+def _softmax(run: Run) -> str:
+    schedule, (kind, name, _) = run.schedule, run.schedule.bottleneck
+    resident = -(-int(run._execution.running.max()) // run._execution.sms)
+    tensor = resident * sum(op.holds.get(TENSOR, 0) for op in schedule.loop.ops) / schedule.ii
+    work = "Softmax's gradient" if getattr(run.kernel, "backward", False) else "Softmax"
+    reasons = {
+        "buffer": f"the next MMA waits for it to free buffer {name}",
+        "role": f"it and the MMAs take turns in role {name}",
+        "order": f"its ops wait their turn for {name}",
+    }
+    reason = reasons.get(kind, "each iteration waits for the last one's")
+    other = "other roles" if run.gpu.copy == "tma" else "more warps"
+    return (
+        f"{work} is the limit: {reason}, so the tensor cores are busy for {min(tensor, 1):.0%} of an "
+        f"iteration's {schedule.ii:,} cycles. Try a larger tile, or {other}, to hide more of it."
+    )
+
+
 def _loop(run: Run) -> str:
     schedule, pace, busiest = run.schedule, run._pace, run._busiest
     kind, name, ops = schedule.bottleneck
@@ -129,6 +147,8 @@ def _loop(run: Run) -> str:
         return f"{_capital(busiest)}: busy for {share} {pace.ii:,} cycles of an iteration. {knob}"
     if slower := _slower_mma(run):
         return f"{schedule.cause}. {slower}"
+    if run.kernel.FAMILY == "attention" and any(schedule.loop.op[op].kind in ("math", "exp") for op in ops):
+        return _softmax(run)
     if len({role for role in schedule.role.values() if role}) == 1:
         other = "other roles" if run.gpu.copy == "tma" else "another tile"
         return f"{schedule.cause}. Try more warps, or {other}, to overlap more."

@@ -84,12 +84,18 @@ class _Block:
         if lane and start > idle_since:
             self.rows.append((lane, idle_since, start, f"waits for {cause}", "stall", *about, cause, 0))
         busy = op.busy + (go - start if op.blocking else 0)
-        for held, cycles in {**units, **({lane: busy} if lane else {})}.items():
+        issue = op.cycles if op.issue is None else op.issue
+        for held, cycles in {**units, **({lane: issue} if lane else {})}.items():
             self.free[held] = start + cycles
             if cycles:
                 stalled = op.name if kind == "stall" else ""
                 self.rows.append((held, start, start + cycles, op.name, kind, *about, stalled, 0))
         name = f"{op.name} ({throttle.cause})" if throttle and go > start else op.name
+        if lane and busy > issue:
+            self.free[lane] = start + busy
+            self.rows.append(
+                (lane, start + issue, start + busy, f"waits for {name}", "stall", *about, name, 0)
+            )
         if op.variable:
             self.rows.append(
                 (IN_FLIGHT, start, go + op.ready, name, kind, *about, "", self.slot(start, go + op.ready))

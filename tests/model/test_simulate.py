@@ -187,3 +187,13 @@ def test_a_range_says_when_no_timing_was_of_this_kind():
 def test_a_tile_is_named_by_two_whole_numbers():
     with pytest.raises(kv.KernelvizError, match="row must be a whole number"):
         kv.simulate(kv.gemm(512, 512, 512), "H100").block_of([1, 2], 0)
+
+
+def test_the_limit_of_flashattention_3_is_its_softmax():
+    run = kv.simulate(kv.attention(8192, 128, 16, batch=4, tile=(128, 128), roles="pingpong"), "H100")
+    assert run.limit.startswith("Softmax is the limit") and f"{2048 / run.schedule.ii:.0%}" in run.limit
+
+
+def test_where_nothing_fits_the_usual_roles_stay():
+    fit = kv.fit(kv.attention(8192, 128, tile=(128, 176), stages=3), "H100")
+    assert (fit.fits, fit.kernel.roles, fit.nearest[0]) == (False, "pingpong", {"stages": 2})

@@ -132,3 +132,14 @@ def test_pseudo_code_has_the_barriers_around_the_loop():
 @pytest.mark.parametrize("trips", [range(3), np.arange(3)])
 def test_trips_can_be_any_sequence(trips):
     assert pipeline(2).replay(trips).spans.equals(pipeline(2).replay([0, 1, 2]).spans)
+
+
+def test_a_blocking_op_stalls_its_role_past_its_issue():
+    loop = Loop([Op("load", "copy", 10, latency=100, role="warps", issue=20, blocking=True)])
+    spans = kv.schedule(loop).replay(2).spans.query("lane == 'warps'").sort_values("start")
+    assert list(zip(spans.label, spans.end, strict=True)) == [
+        ("load", 20),
+        ("waits for load", 100),
+        ("load", 120),
+        ("waits for load", 200),
+    ]
