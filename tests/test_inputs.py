@@ -370,9 +370,6 @@ def test_names_stay_text_in_generated_code(run, tmp_path):
         assert kv.Loop.load(run.schedule.loop.save(tmp_path / f"loop.{ending}")) == run.schedule.loop
 
 
-@pytest.mark.xfail(
-    reason="a function's name is copied as it is, even if it is no identifier", raises=SyntaxError
-)
 def test_a_kernels_name_stays_out_of_copied_code(run):
     ast.parse(run.kernel.code())
 

@@ -194,6 +194,11 @@ def tune(
             progress(min(search.effort / _MOST_SIMULATIONS, 1), f"{search.considered:,} candidates bounded")
         search.step()
     settled = search.settled
+    if not settled:
+        # Loose bounds can use up the effort on poor candidates, and the answer must not lose to the defaults.
+        with contextlib.suppress(KernelvizError):
+            default = simulate(kernel, device)
+            search.runs += [default] * (default.time_us < search.best)
     while len(search.runs) < keep and (search.queue or search.spares):
         if search.queue:
             search.step()
@@ -201,7 +206,8 @@ def tune(
             search.offer(heapq.merge(*search.spares, key=lambda candidate: candidate[0]))
             search.spares = []
     # With no candidate at all, simulating the defaults raises the reason.
-    runs: Sequence[Run] = sorted(search.runs, key=lambda run: run.time_us) or [simulate(kernel, device)]
+    distinct = {run.kernel: run for run in search.runs}.values()
+    runs: Sequence[Run] = sorted(distinct, key=lambda run: run.time_us) or [simulate(kernel, device)]
     return Tuning(tuple(runs[:keep]), search.considered, len(runs), settled)
 
 

@@ -111,3 +111,8 @@ def test_exports_say_what_triton_and_cutlass_cannot_do():
     assert "DecompositionMode::StreamK" in one(order=kv.grid.Cutlass("StreamK")).cutlass()
     assert "order='hilbert'" in one(order="hilbert").triton_configs()
     assert "powers of two" not in one(order="grouped", group=6).triton_configs()
+
+
+def test_a_search_that_is_cut_short_does_not_lose_to_the_defaults():
+    kernel = kv.gemm(4096, 1000, 16384, dtype="tf32", cluster=(4, 1), fixup="atomic", blocks=264)
+    assert kv.tune(kernel, "B200")[0].time_us <= kv.simulate(kernel, "B200").time_us
