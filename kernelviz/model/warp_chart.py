@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from kernelviz.model.simulation import Run
 
 MOST_TILES = 4
-# Of tiles longer than this, two are enough to show how one hands over to the next.
-_LONG_TILE_OPS = 250
+# Of long tiles, two show how one hands over to the next. A chart of a long body opens on the first, so one will do.
+_LONG_TILE_OPS, _SHORT_BODY_OPS = 250, 5
 MOST_OPS = 40_000
 _NOTICEABLE = 1.02
 
@@ -33,7 +33,10 @@ def warps(run: Run, block: int | None, critical: bool) -> Timeline:
     if not len(own):
         raise KernelvizError(f"Block {block} has no work. Pick one from the block column of run.sms.spans.")
     split = own[items.partial[own] | (items.peers[own] > 0)][:MOST_TILES]
-    count = 2 if items.k_count[own[0]] * len(schedule.loop.ops) > _LONG_TILE_OPS else MOST_TILES
+    tile_ops = items.k_count[own[0]] * len(schedule.loop.ops)
+    count = (
+        MOST_TILES if tile_ops <= _LONG_TILE_OPS else 2 if len(schedule.loop.ops) <= _SHORT_BODY_OPS else 1
+    )
     shown = np.union1d(own[: min(count, MOST_TILES - len(split))], split)
     most_trips = max(1, MOST_OPS // len(shown) // len(schedule.loop.ops))
     tiles = [Tile(min(int(items.k_count[item]), most_trips), _after(run, item)) for item in shown]

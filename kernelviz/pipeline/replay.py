@@ -18,6 +18,7 @@ MAX_OPS_RUN = 200_000
 IN_FLIGHT = "loads in flight"
 _COLUMNS = ["lane", "start", "end", "label", "kind", "op", "iteration", "tile", "phase", "cause", "slot"]
 _OPS_IN_VIEW = 48
+_LONGEST_BUNCH = 6
 # A time, and what it is the time of.
 Moment = tuple[float, str]
 
@@ -230,15 +231,18 @@ def _marks(block: _Block, trips: int) -> tuple[tuple[Bracket, ...], tuple[float,
     first = trips - in_view // 2 if between_tiles else 0
     # Full buffers let iterations run in a burst, so take the first that runs at the steady pace.
     pace = max(schedule.ii, *(throttle.cycles for throttle in block.throttle.values()), 0)
-    candidates = range(first, min(trips - 1, first + 2 * in_view))
-    marked = min(candidates, key=lambda trip: round(abs(starts[trip + 1] - starts[trip] - pace)))
-    begin, end = starts[marked], starts[marked + 1]
-    label = f"II = {schedule.ii:,}"
-    if abs(end - begin - schedule.ii) > 1:
+    beyond = min(trips, first + 2 * in_view)
+    # Iterations that wait for a round of loads come in bunches, and keep the pace only over a whole bunch.
+    stretches = [
+        (count, trip) for count in range(1, _LONGEST_BUNCH + 1) for trip in range(first, beyond - count)
+    ]
+    count, marked = min(
+        stretches, key=lambda s: round(abs((starts[s[1] + s[0]] - starts[s[1]]) / s[0] / pace - 1), 2)
+    )
+    begin, end = starts[marked], starts[marked + count]
+    label = f"{count} × " * (count > 1) + f"II = {count * schedule.ii:,}"
+    if abs(end - begin - count * schedule.ii) > count:
         label = f"{end - begin:,.0f} here ({label})"
-    final = min(max(first + in_view, marked + 2), len(starts) - 1)
-    crowded = block.iterations * size > 3 * _OPS_IN_VIEW
-    return (Bracket(begin, end, label),), (
-        starts[first] if first else 0.0,
-        starts[final],
-    ) if crowded else None
+    final = min(max(first + in_view, marked + count + 1), len(starts) - 1)
+    view = starts[first] if first else 0.0, starts[final]
+    return (Bracket(begin, end, label),), view if block.iterations * size > 3 * _OPS_IN_VIEW else None

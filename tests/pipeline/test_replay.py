@@ -59,6 +59,11 @@ def test_a_producer_runs_ahead_into_the_next_tile():
     assert timeline.brackets[0].label == "II = 200"
 
 
+def test_the_bracket_covers_a_whole_bunch_of_iterations():
+    (bracket,) = pipeline(copies=2).replay(12).brackets
+    assert (bracket.label, bracket.end - bracket.start) == ("2 × II = 900", 900)
+
+
 def test_a_replay_past_the_limit_is_refused():
     with pytest.raises(kv.KernelvizError, match="limit of 200,000"):
         pipeline(2).replay(10**12)
