@@ -288,4 +288,8 @@ class Gantt:
 
 
 def sketch_timeline(timeline: Timeline, page: Page) -> Sketch:
-    return Gantt(timeline, page).finished()
+    gantt = Gantt(timeline, page)
+    sketch = gantt.finished()
+    # Marks call back into the Gantt. Were it to hold them too, the cycle would keep old charts' spans in memory.
+    gantt.sketch = replace(sketch, marks=[])
+    return sketch

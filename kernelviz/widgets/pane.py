@@ -36,7 +36,6 @@ class Pane:
         self.tab = ""
         self.chart: Chart | None = None
         self.size = (700, 220)
-        self.spans_drawn = 0
         self._drawing: Any = None
         self._painted: tuple[Any, ...] = ()
         self._showing = False
@@ -87,7 +86,6 @@ class Pane:
                 drawing.layout["shapes"] = [*drawing.layout.get("shapes", ()), band]
             self.sheet.paint(drawing.to_json())
         self.tab, self.chart, self._drawing, self._painted = tab, chart, drawing, wanted
-        self.spans_drawn += len(chart.spans) if isinstance(chart, Timeline) else 0
         self._show_tools(zoomed=any(zoom), partial=isinstance(chart, Timeline) and chart.view is not None)
 
     def show_reason(self, reason: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +20,6 @@ from kernelviz.widgets.worker import Superseded, Worker, exiting
 
 _REPORT_EVERY_S = 0.15  # Work that is quicker than this shows no progress bar.
 _STARVED_AFTER_S = 0.3  # In a long drag, an overtaken result is shown once the screen is this old.
-_COLLECT_AFTER_SPANS = 250_000
 _LATER_AFTER_S = 0.4  # Background refinement starts once the knobs have rested for this long.
 
 
@@ -127,14 +125,6 @@ class Screen:
                     self._progress.value = ""
                     self.box.remove_class("kv-busy")
                     self._start_refining()
-            self._free_old_charts()
-
-    def _free_old_charts(self) -> None:
-        """Drawings hold their charts in cycles, and Python's collector does not count bytes."""
-        if sum(pane.spans_drawn for pane in self.panes) > _COLLECT_AFTER_SPANS:
-            for pane in self.panes:
-                pane.spans_drawn = 0
-            gc.collect()
 
     def _solve(self, view: View) -> Stage:
         def solved(values: Values) -> Solved:
