@@ -16,6 +16,11 @@ import tomli_w
 from kernelviz import device_files, files
 from kernelviz.errors import KernelvizError, choice, real_number, simplified, unknown, whole_number
 
+# The most that any GPU allows: threads and shared memory for a block, and local memory for a thread.
+MAX_THREADS = 1024
+MAX_SHARED_BYTES = 227 << 10
+MAX_LOCAL_BYTES = 512 << 10
+
 DTYPE_BYTES = {"fp16": 2, "bf16": 2, "fp8": 1, "tf32": 4}
 _DTYPE_ALIASES = {
     **dict.fromkeys(["float16", "half", "f16"], "fp16"),

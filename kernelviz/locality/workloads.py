@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernelviz.errors import whole_number
-from kernelviz.hardware import DTYPE_BYTES, dtype_name
+from kernelviz.hardware import DTYPE_BYTES, MAX_THREADS, dtype_name
 from kernelviz.locality.footprints import (
     LINE_BYTES,
     Footprints,
@@ -23,7 +23,6 @@ from kernelviz.locality.footprints import (
 )
 
 _PER_LINE = LINE_BYTES // 4  # All but the tiled GEMM hold fp32.
-_MAX_THREADS = 1024
 
 
 def tiled_gemm(
@@ -72,7 +71,7 @@ def naive_gemm(m: int, n: int, k: int, *, block: Sequence[int] = (16, 16)) -> Fo
     """
     m, n, k = sides_of("(m, n, k)", (m, n, k), (3,))
     high, wide = block = sides_of("block", block, (2,))
-    whole_number("A block's number of threads", high * wide, most=_MAX_THREADS)
+    whole_number("A block's number of threads", high * wide, most=MAX_THREADS)
     rows, columns, a_pitch, b_pitch = _cover(m, high), _cover(n, wide), _pitch(k), _pitch(n)
     check_size(rows * columns, rows * columns * (min(high, m) * a_pitch + k * _pitch(min(wide, n))))
     coordinates = grid_coordinates((rows, columns), rows * columns)
@@ -94,7 +93,7 @@ def syrk(n: int, k: int, *, block: int = 16) -> Footprints:
     <Footprints of SYRK: 10 blocks, 256 reads>
     """
     n, k = sides_of("(n, k)", (n, k), (2,))
-    block = whole_number("block", block, most=math.isqrt(_MAX_THREADS))
+    block = whole_number("block", block, most=math.isqrt(MAX_THREADS))
     side, pitch = _cover(n, block), _pitch(k)
     check_size(side * (side + 1) // 2, side * n * pitch)
     coordinates = np.stack(np.tril_indices(side), axis=1)
@@ -191,7 +190,7 @@ def _assembled(
         lines=runs(first.ravel(), counts.ravel()),
         line_bytes=LINE_BYTES,
         coordinates=coordinates,
-        threads=min(threads, _MAX_THREADS),
+        threads=min(threads, MAX_THREADS),
         flops=flops / int(starts[-1]),
         recipe=recipe,
     )

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelviz.errors import KernelvizError
+from kernelviz.hardware import MAX_LOCAL_BYTES
 from kernelviz.simt import (
     barriers,
     compiler,
@@ -30,7 +31,6 @@ from kernelviz.simt.sources import File
 
 _MOST_VARIABLE_BYTES = 4 << 30
 _MOST_INSTRUCTIONS = 60_000
-MAX_LOCAL_BYTES = 512 << 10
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from kernelviz import files, hardware
 from kernelviz.errors import KernelvizError, KernelvizWarning, choice, unknown, whole_number
-from kernelviz.hardware import GPULike
+from kernelviz.hardware import MAX_SHARED_BYTES, MAX_THREADS, GPULike
 from kernelviz.simt import arguments, compiler, layout, ptx, recipes, runner, sources
 from kernelviz.simt.binary import Binary, plain_name
 from kernelviz.simt.frames import Dim3, Launch
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 Shape = int | Sequence[int]
 BUDGET = 10**10
-_MAX_SHARED_BYTES = 227 << 10  # The most that any GPU gives a block.
 
 
 class CudaKernel:
@@ -157,14 +156,14 @@ class CudaKernel:
     ) -> Launch:
         binary = self._binary
         grid, block = _dim3("grid", grid, (2**31 - 1, 65535, 65535)), _dim3("block", block, (1024, 1024, 64))
-        most = min(binary.program.kernel.max_threads, layout.MAX_THREADS)
+        most = min(binary.program.kernel.max_threads, MAX_THREADS)
         if math.prod(block) > most:
             raise KernelvizError(
                 f"A block of {math.prod(block):,} threads is past this kernel's limit of {most:,}. Use a smaller one."
             )
         shared_mem = whole_number("shared_mem", shared_mem or 0, 0)
         whole_number(
-            "A block's shared memory", shared_mem + binary.program.static_shared_bytes, 0, _MAX_SHARED_BYTES
+            "A block's shared memory", shared_mem + binary.program.static_shared_bytes, 0, MAX_SHARED_BYTES
         )
         sms, budget = whole_number("sms", sms, 1, 4096), whole_number("budget", budget)
         bound = arguments.bind(binary, self.name, args)

@@ -6,8 +6,9 @@ from enum import IntEnum
 
 import numpy as np
 
+from kernelviz.hardware import MAX_THREADS
+
 WARP = 32
-MAX_THREADS = 1024
 
 # An address is a row of the buffer table and an offset. Offsets start from the middle of a row's range, so
 # a negative index still names its buffer. The low 32 bits do the same for shared memory's short addresses.

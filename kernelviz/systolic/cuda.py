@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernelviz.errors import InfeasibleError
-from kernelviz.hardware import GPULike
+from kernelviz.hardware import MAX_LOCAL_BYTES, MAX_SHARED_BYTES, MAX_THREADS, GPULike
 from kernelviz.systolic import arrays, indexing, nodes
 from kernelviz.systolic.emitter import Emitter
-from kernelviz.systolic.estimate import MAX_THREADS
 from kernelviz.systolic.lowering import Program
 from kernelviz.systolic.nodes import Element
 from kernelviz.systolic.spec import Spec
@@ -22,7 +21,6 @@ from kernelviz.systolic.spec import Spec
 if TYPE_CHECKING:
     from kernelviz.simt import Trace
 
-MAX_LOCAL_BYTES, MAX_SHARED_BYTES = 512 << 10, 227 << 10
 MAX_INT = (1 << 31) - 1
 
 

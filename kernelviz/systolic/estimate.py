@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kernelviz.charts import Plot, Series, Table
-from kernelviz.hardware import GPU
+from kernelviz.hardware import GPU, MAX_THREADS
 from kernelviz.systolic import indexing, nodes, traffic
 from kernelviz.systolic.devices import FPGA
 from kernelviz.systolic.lowering import Program
@@ -21,7 +21,6 @@ from kernelviz.systolic.stensors import ON_CHIP, PLACES
 from kernelviz.systolic.traffic import Stage
 
 VALUE_BYTES = 4  # Hardware is sized for float32.
-MAX_THREADS = 1024
 
 
 @dataclass(frozen=True, eq=False, repr=False)

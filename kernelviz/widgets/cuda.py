@@ -12,10 +12,10 @@ from typing import Any, Self
 from kernelviz import hardware
 from kernelviz.charts import Chart, Listing
 from kernelviz.errors import KernelvizError, choice
-from kernelviz.hardware import GPULike
+from kernelviz.hardware import MAX_THREADS, GPULike
 from kernelviz.simt import CudaKernel, Trace, example, stored
 from kernelviz.simt.family import AXES, Family, Size
-from kernelviz.simt.layout import MAX_THREADS, WARP
+from kernelviz.simt.layout import WARP
 from kernelviz.simt.recipes import Recipe
 from kernelviz.simt.sources import File
 from kernelviz.widgets.scene import Gauge, Knob, Progress, Scene, Subject, Values
