@@ -23,7 +23,7 @@ _Rectangle = tuple[float, float, float, float]
 def _shorter_forms(label: str) -> tuple[str, ...]:
     """A label, then without its remark in brackets, then with a stall's wording cut short."""
     bare = label.partition(" (")[0]
-    return label, bare, re.sub("^waits for (a |the )?", "wait ", bare)
+    return label, bare, re.sub("^waits for (a |the )?", "wait: ", bare)
 
 
 class Labeller:
@@ -67,11 +67,21 @@ class Labeller:
         return max(map(self.page.measure, lines)) + 0.15 * em + border, height + border
 
     def beside(
-        self, across: float, up: float, text: str, gaps: Sequence[float], ground: str = ""
+        self,
+        across: float,
+        up: float,
+        text: str,
+        gaps: Sequence[float],
+        ground: str = "",
+        sideways: bool = False,
     ) -> tuple[float, float] | None:
-        """Put `text` at the first of these distances from a point that has room, and give its near edge."""
+        """Put `text` at the first of these distances from a point that has room, and give its near edge.
+
+        `sideways` tries the left and right first, to keep clear of a steep line through the point.
+        """
         width, height = self._size(text, ground)
-        for gap, (right, above) in product(gaps, _AROUND):
+        sides = sorted(_AROUND, key=lambda side: abs(side[1])) if sideways else _AROUND
+        for gap, (right, above) in product(gaps, sides):
             x = min(max(across + right * (gap + width / 2), width / 2), self.sketch.width - width / 2 - 1e-6)
             y = up + above * (gap + height / 2)
             covers_point = abs(x - across) < width / 2 and not above

@@ -147,9 +147,12 @@ def _edges(sketch: Sketch, chart: Network, paths: np.ndarray) -> list[Lines]:
 def _label_edges(labeller: Labeller, chart: Network, paths: np.ndarray) -> None:
     for index in np.argsort(~_flags(chart.edges, "highlight"), kind="stable"):
         label, path = one_line(cell(chart.edges["label"].iloc[index])), paths[index]
+        run, rise = np.abs(path[-1] - path[0])
+        is_steep = bool(rise > 2 * run)
+        gap = (0.35 if is_steep else 0.1) * labeller.page.em
         for share in (0.5, 0.35, 0.65):
             across, up = path[round(share * (len(path) - 1))]
-            if not label or labeller.beside(across, up, label, [0.1 * labeller.page.em]):
+            if not label or labeller.beside(across, up, label, [gap], sideways=is_steep):
                 break
 
 

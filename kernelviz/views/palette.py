@@ -34,6 +34,13 @@ FAMILIES = {
         "overhead": "#bbbbbb",
         "stall": STALL,
     },
+    "units, as the kinds that they run": {
+        "load path": "#56b4e9",
+        "tensor cores": "#0072b2",
+        "FP32 units": "#009e73",
+        "exp units": "#e69f00",
+        "store path": "#cc79a7",
+    },
     "a CUDA warp's activities": {
         "compute": "#009e73",
         "few lanes": "#f0e442",
