@@ -342,8 +342,7 @@ def test_names_stay_text_in_every_tab_of_an_explorer(kind):
         explorer.show(tab)
         assert explorer.error is None
         seen += looking.markup(explorer) + json.dumps([looking.drawing(explorer, pane) for pane in (0, 1)])
-    if kind != "kernel":  # That one has a test of its own below.
-        ast.parse(explorer.code())
+    ast.parse(explorer.code())
     explorer.close()
     assert "<script>" not in seen
     assert "&lt;script&gt;" in seen or NAMES[0] in explorer.values.values()
@@ -368,10 +367,6 @@ def test_names_stay_text_in_generated_code(run, tmp_path):
     assert [type(node) for node in ast.parse(run.schedule.code()).body] == [ast.FunctionDef] * len(NAMES)
     for ending in ("toml", "json"):
         assert kv.Loop.load(run.schedule.loop.save(tmp_path / f"loop.{ending}")) == run.schedule.loop
-
-
-def test_a_kernels_name_stays_out_of_copied_code(run):
-    ast.parse(run.kernel.code())
 
 
 @pytest.mark.parametrize("name", NAMES)
