@@ -6,6 +6,7 @@ import difflib
 import importlib
 import math
 import numbers
+import operator
 import re
 from collections.abc import Iterable, Mapping
 from types import ModuleType
@@ -57,7 +58,7 @@ def whole_number(what: str, value: object, least: int = 1, most: int | None = No
     elif isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
         raise KernelvizError(f"{what} must be a whole number, not {value!r:.100}.")
     else:
-        number = math.floor(value)
+        number = operator.index(math.floor(value))
     if number < least:
         raise KernelvizError(f"{what} must be at least {least:,}, not {number:,}.")
     if most is not None and number > most:
@@ -76,7 +77,8 @@ def real_number(what: str, value: object, least: float = 0.0, most: float = 1e18
 
 def flag(what: str, value: object) -> bool:
     """`value` as a bool. Text is refused, because the string "false" would count as true."""
-    if not hasattr(value, "__bool__") or getattr(value, "ndim", 0) or value not in (True, False):
+    is_array = getattr(value, "ndim", 0) > 0
+    if not hasattr(value, "__bool__") or is_array or value not in (True, False):
         raise KernelvizError(f"{what} must be True or False, not {value!r:.100}.")
     return bool(value)
 

@@ -145,7 +145,7 @@ class _Builder:
         )
 
     def result(self, name: str, shape: tuple[int, int], writer: str, *readers: str, **fields: Any) -> None:
-        users = {"writer": self.named(writer), "readers": tuple(map(self.named, readers))}
+        users: dict[str, Any] = {"writer": self.named(writer), "readers": tuple(map(self.named, readers))}
         self.buffers.append(
             self.costs.accumulator(self.named(name), *shape, self.instruction, **users, **fields)
         )

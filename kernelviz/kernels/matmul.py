@@ -274,7 +274,8 @@ def _roles(
     if preset == "unified":
         # Triton keeps a pointer for every 16 bytes that a thread copies, if it has the registers.
         spare = max(0, 4 * costs.copy_instructions(stage_bytes) - 12 + fragments)
-        return [Role(role_names.EVERY_WARP, warps, COMPUTE_REGISTERS, spare)], *[role_names.EVERY_WARP] * 2
+        everyone = Role(role_names.EVERY_WARP, warps, COMPUTE_REGISTERS, spare)
+        return [everyone], everyone.name, everyone.name
     producer = role_names.helper_role(role_names.PRODUCER, gpu)
     if instruction == "tcgen05":
         roles = [producer, role_names.helper_role(role_names.MMA, gpu), Role("epilogue warps", warps, 64)]

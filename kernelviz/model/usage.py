@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kernelviz.hardware import GPU
+from kernelviz.hardware import GPU, MAX_THREADS
 from kernelviz.kernels.costs import TMEM_COLUMN_BYTES
 from kernelviz.pipeline import Loop, storage
 from kernelviz.pipeline.storage import REGISTER_STEP, rounded_registers
 
-MAX_THREADS = 1024
 _LEAST_TMEM_COLUMNS = 32
 _SHARED_STEP = 128
 

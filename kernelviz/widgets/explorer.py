@@ -249,7 +249,9 @@ class Explorer(widgets.VBox):
                 raise KernelvizError(f"This explorer has no picture. {stage.current.scene.message}")
             drawn = [tab for tab in stage.on_screen if not isinstance(stage.chart(tab), Table | Listing)]
             chart, zoom = stage.export_options(drawn)
-            bundle["image/png"] = base64.b64encode(views.export(chart, "png", width="page", **zoom)).decode()
+            bundle["image/png"] = base64.b64encode(
+                views.export(chart, "png", width="page", dpi=150, **zoom)
+            ).decode()
         return bundle
 
     def __repr__(self) -> str:

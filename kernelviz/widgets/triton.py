@@ -132,7 +132,13 @@ class TritonSubject(KernelSubject):
         lines = list(dict.fromkeys(loop.source_line for loop in given._call().function.loops))
         trips = [None, *steps_around(given.trips if isinstance(given.trips, int) else 32)]
         loops = [
-            Knob("trips", "Trips", trips, group="Loops", help="Of the main loop; auto follows the arguments")
+            Knob(
+                "trips",
+                "Iterations",
+                trips,
+                group="Loops",
+                help="Of the main loop; auto follows the arguments",
+            )
         ]
         loops += [Knob("loop_line", "Loop at line", [None, *lines], "menu", "Loops")] * (len(lines) > 1)
         return [*constants, *usual, *(loops if lines and not isinstance(given.trips, tuple) else ())]
