@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import zlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -35,13 +36,14 @@ CONSTANTS = {
     "fixup_latency": (200, 50_000),
     "vector_efficiency": (0.1, 1),
 }
-ROUNDS, _ROUNDS_A_SLOPE = 4, 2
+ROUNDS, _ROUNDS_A_SLOPE, _STEPS_A_ROUND = 4, 2, 4
 MOST_ROWS_OF_A_FAMILY = 300
 # Steps are in logarithms. Cycles are whole numbers, so a slope needs a step that is not tiny.
 _SLOPE_STEP, _LONGEST_STEP = 0.05, 0.5
 # Errors past this count by their size and not their square, so that a few odd rows cannot pull the fit.
 _USUAL_ERROR = 0.03
 _PULL_TO_START = 0.02
+_LEAST_GAIN = 0.001
 _LEAST_ROWS_FOR_A_RANGE = 5
 
 
@@ -82,8 +84,9 @@ def _with(gpu: GPU, logs: Floats) -> GPU:
     return dataclasses.replace(gpu, **values)  # type: ignore[arg-type]
 
 
-def _log_times(kernels: Sequence[Kernel], gpu: GPU) -> Floats:
-    return np.log([run_of(kernel, gpu).time_us for kernel in kernels])
+def _residuals(kernels: Sequence[Kernel], gpu: GPU, measured: Floats, logs: Floats) -> Floats:
+    changed = _with(gpu, logs)
+    return np.log([run_of(kernel, changed).time_us for kernel in kernels]) - measured
 
 
 def _step(residuals: Floats, slopes: Floats, drift: Floats, room: tuple[Floats, Floats]) -> Floats:
@@ -92,10 +95,35 @@ def _step(residuals: Floats, slopes: Floats, drift: Floats, room: tuple[Floats, 
     def predicted(change: Floats) -> Floats:
         return np.concatenate([residuals + slopes @ change, _PULL_TO_START * (drift + change)])
 
-    limits = np.maximum(room[0], -_LONGEST_STEP) - 1e-9, np.minimum(room[1], _LONGEST_STEP) + 1e-9
+    limits = room[0] - 1e-9, room[1] + 1e-9
     return least_squares(
         predicted, np.zeros_like(drift), bounds=limits, loss="soft_l1", f_scale=_USUAL_ERROR
     ).x
+
+
+def _descend(
+    residuals_at: Callable[[Floats], Floats],
+    logs: Floats,
+    residuals: Floats,
+    slopes: Floats,
+    start: Floats,
+    limits: tuple[Floats, Floats],
+) -> tuple[Floats, Floats]:
+    """Better constants, and the slopes as the steps towards them corrected them."""
+    reach = _LONGEST_STEP
+    for _ in range(_STEPS_A_ROUND):
+        room = np.maximum(limits[0] - logs, -reach), np.minimum(limits[1] - logs, reach)
+        change = np.clip(_step(residuals, slopes, logs - start, room), *room)
+        if np.abs(slopes @ change).mean() < _LEAST_GAIN:
+            break
+        found = residuals_at(logs + change)
+        # A time is the largest of several terms, so slopes go stale. Broyden's update mends them for free.
+        slopes = slopes + np.outer(found - residuals - slopes @ change, change) / (change @ change)
+        if np.abs(found).mean() < np.abs(residuals).mean():
+            logs, residuals = logs + change, found
+        else:
+            reach = np.abs(change).max() / 2
+    return logs, slopes
 
 
 def fitted(timings: Sequence[Timing], gpu: GPU, progress: Callable[[float, str], None] | None = None) -> GPU:
@@ -113,18 +141,16 @@ def fitted(timings: Sequence[Timing], gpu: GPU, progress: Callable[[float, str],
             progress(done / (ROUNDS + 2), f"round {done + 1} of {ROUNDS + 1}")
         # Tuning is slow, and a small change of constants leaves its picks good, so slopes keep them fixed.
         runs = [tune(timing.kernel, _with(gpu, logs), keep=1)[0] for timing in rows]
-        kernels, times = [run.kernel for run in runs], np.log([run.time_us for run in runs])
-        best = min(best, (np.abs(times - measured).mean(), logs), key=lambda pair: pair[0])
+        residuals_at = functools.partial(_residuals, [run.kernel for run in runs], gpu, measured)
+        residuals = np.log([run.time_us for run in runs]) - measured
+        best = min(best, (np.abs(residuals).mean(), logs), key=lambda pair: pair[0])
         if done == ROUNDS:
             break
         if done % _ROUNDS_A_SLOPE == 0:
             steps = np.diag(np.where(logs + _SLOPE_STEP > high, -_SLOPE_STEP, _SLOPE_STEP))
-            slopes = np.array(
-                [(_log_times(kernels, _with(gpu, logs + s)) - times) / s.sum() for s in steps]
-            ).T
+            slopes = np.array([(residuals_at(logs + s) - residuals) / s.sum() for s in steps]).T
             responds |= np.abs(slopes).max(axis=0) > 0.01
-        change = _step(times - measured, slopes * responds, logs - start, (low - logs, high - logs))
-        logs = np.clip(logs + change, low, high)
+        logs, slopes = _descend(residuals_at, logs, residuals, slopes * responds, start, (low, high))
     values = {
         name: getattr(_with(gpu, best[1]), name)
         for name, moved in zip(CONSTANTS, responds, strict=True)

@@ -50,6 +50,15 @@ def test_known_constants_are_found_and_written(result):
     assert "NVIDIA H100 80GB HBM3" in kv.simulate(kv.gemm(64, 64, 64), result.path).accuracy
 
 
+@pytest.mark.parametrize("name", ["A100", "H100", "B200"])
+def test_the_fit_settles_when_what_binds_changes_on_the_way(name):
+    slower = 0.65 * kv.gpu(name).sm_bytes_per_clock
+    truth = kv.gpu(name, launch_us=10.0, dram_efficiency=0.55, sm_bytes_per_clock=slower)
+    runs = [kv.simulate(kv.gemm(*size, tile=(128, 128, 64)), truth) for size in SIZES]
+    result = kv.calibrate([Timing(run.kernel, run.time_us) for run in runs], name, progress=False)
+    assert result.errors.p90_after["gemm"] < 0.01
+
+
 def test_the_errors_are_those_of_held_out_shapes(result, timings):
     unseen = [t for t in timings if constants.held_out(t.kernel)]
     assert result.rows.kernel.tolist() == [t.kernel for t in unseen]
