@@ -3,9 +3,9 @@ import importlib.util
 import pytest
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def jupyter():
-    """JupyterLab and Chromium, shared by every browser test."""
+    """JupyterLab and Chromium. Playwright holds the thread's event loop, so other modules need it closed."""
     if importlib.util.find_spec("playwright") is None:
         pytest.skip('Browser tests need Playwright: pip install ".[test]"')
     from tests.browser import driver
@@ -16,7 +16,7 @@ def jupyter():
         yield lab
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _open_notebook(jupyter):
     with jupyter.notebook() as notebook:
         yield notebook
@@ -24,7 +24,7 @@ def _open_notebook(jupyter):
 
 @pytest.fixture
 def notebook(_open_notebook):
-    """One page and kernel serve all tests, because opening them takes longer than most tests do."""
+    """One page and kernel serve a module's tests, because opening them takes longer than most do."""
     _open_notebook.errors.clear()
     yield _open_notebook
     assert _open_notebook.errors == []

@@ -96,10 +96,12 @@ def test_a_baseline_and_a_measured_range_get_their_tables(notebook):
     assert "Stages" in notebook.page.locator(".kv-details").inner_text()
     notebook.press("Measure")
     notebook.drag(1, 0.25, 0.75)
+    # Plotly reports a selection on a timer.
+    notebook.page.locator(".kv-details", has_text="Lanes are busy").wait_for()
     left, right = look(notebook)["charts"][1][0]
     tab, (start, end) = notebook.evaluate("explorer._view.measured")
     assert (tab, end - start) == ("SMs", pytest.approx((right - left) / 2, rel=0.02))
-    assert "µs" in notebook.page.locator(".kv-details").inner_text()
+    assert "longest (µs)" in notebook.page.locator(".kv-details").inner_text()
 
 
 def test_a_slider_moves_while_the_engine_is_stuck(notebook):
