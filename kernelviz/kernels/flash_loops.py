@@ -146,8 +146,9 @@ class _Builder:
 
     def result(self, name: str, shape: tuple[int, int], writer: str, *readers: str, **fields: Any) -> None:
         users: dict[str, Any] = {"writer": self.named(writer), "readers": tuple(map(self.named, readers))}
+        rows, columns = shape
         self.buffers.append(
-            self.costs.accumulator(self.named(name), *shape, self.instruction, **users, **fields)
+            self.costs.accumulator(self.named(name), rows, columns, self.instruction, **users, **fields)
         )
 
     def load(self, name: str, size: int, **fields: Any) -> Op:

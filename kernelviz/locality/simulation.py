@@ -74,7 +74,7 @@ class Traffic:
         spans = pd.DataFrame(
             {
                 "lane": pd.Categorical.from_codes(
-                    np.arange(len(lanes)).repeat(list(map(len, self.ran))), lanes
+                    np.arange(len(lanes)).repeat(list(map(len, self.ran))), pd.Index(lanes)
                 ),
                 "label": [f"block {block}" for block in blocks.tolist()],
                 "kind": np.where(victim < 0, "own block", "steal"),

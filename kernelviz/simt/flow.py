@@ -132,13 +132,11 @@ def in_warp_order(blocks: Sequence[Block]) -> list[Block]:
 
 
 def _ordered(blocks: list[Block], header: Block | None) -> list[Block]:
-    graph = nx.DiGraph()
+    graph: nx.DiGraph[Block] = nx.DiGraph()
     graph.add_nodes_from(blocks)
     graph.add_edges_from((b, t) for b in blocks for t in b.targets if t in graph and t is not header)
     parts = nx.condensation(graph)
-    members = {
-        part: sorted(found, key=lambda block: block.index) for part, found in parts.nodes(data="members")
-    }
+    members = {part: sorted(parts.nodes[part]["members"], key=lambda block: block.index) for part in parts}
     result = []
     for part in nx.lexicographical_topological_sort(parts, key=lambda part: members[part][0].index):
         inside = members[part]

@@ -86,7 +86,7 @@ class _Linker:
     def link(self) -> Program:
         program = self.program
         self._load(program.kernel)
-        calls = nx.DiGraph()
+        calls: nx.DiGraph[str] = nx.DiGraph()
         calls.add_nodes_from(self.units)
         for name, unit in self.units.items():
             for block in unit.blocks:

@@ -181,7 +181,7 @@ class Plan:
     def _regions(self) -> list[Region]:
         entries = {self.program.entry, *self.barrier_before, *(target for _, target in self.sliced)}
         entries |= {block for block in self.cuts if not is_bare_exit(block)}
-        graph = nx.Graph()
+        graph: nx.Graph[Block] = nx.Graph()
         graph.add_nodes_from(entries)
         for block in flow.reachable(entries, self.inner_targets):
             graph.add_edges_from((block, target) for target in self.inner_targets(block))

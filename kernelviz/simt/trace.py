@@ -196,7 +196,8 @@ class Trace:
         """The source with its parallel regions marked, and beside each line what it wastes."""
         binary = self._launch.binary
         own = self.lines[self.lines["file"] == binary.files[listing.home_file(binary)].name]
-        notes = {int(row.line): ", ".join(found) for row in own.itertuples() if (found := self._waste(row))}
+        rows: list[Any] = list(own.itertuples())
+        notes = {int(row.line): ", ".join(found) for row in rows if (found := self._waste(row))}
         return listing.regions_listing(binary, self.kernel.name, notes)
 
     def _waste(self, row: Any) -> list[str]:

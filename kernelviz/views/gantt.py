@@ -129,7 +129,8 @@ class Gantt:
         return shaded & (self.colouring.scale is None)
 
     def _row(self, row: int) -> Item:
-        return {"index": row, **self.timeline.spans.iloc[row].to_dict()}
+        span: dict[Any, Any] = self.timeline.spans.iloc[row].to_dict()
+        return {"index": row, **span}
 
     def _span_near(self, _point: Any, x: float, y: float) -> Item | None:
         rows = np.flatnonzero(self.spans.lane == self.lanes.at(y))

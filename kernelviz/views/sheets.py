@@ -75,7 +75,7 @@ def _blocks(wanted: np.ndarray, least: np.ndarray, room: float) -> list[dict[int
 
 
 def sketch_table(table: Table, page: Page) -> Sketch:
-    rows = table.frame.iloc[_chosen(page, len(table.frame), 0, "rows")]
+    rows = table.frame.iloc[list(_chosen(page, len(table.frame), 0, "rows"))]
     columns = [
         [one_line(name), *(one_line(cell(value)) for value in column)] for name, column in rows.items()
     ]

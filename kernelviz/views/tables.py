@@ -113,7 +113,7 @@ def csv(panels: Sequence[Panel]) -> str:
         table.insert(0, "panel", titles, allow_duplicates=True)
     for index in range(table.shape[1]):
         if not sheets.is_numeric(table.iloc[:, index]):
-            table.isetitem(index, table.iloc[:, index].astype(object).map(_inert))
+            table.isetitem(index, table.iloc[:, index].astype(object).map(_inert).to_numpy())
     return table.rename(columns=_inert).to_csv(index=False, lineterminator="\n")
 
 
@@ -130,9 +130,8 @@ def _tabular(panel: Panel) -> str:
             "Save it as .csv."
         )
     alignment = "".join("r" if sheets.is_numeric(column) else "l" for _, column in table.items()) or "l"
-    head, *body = (
-        " & ".join(map(_latex_text, row)) + r" \\" for row in [table.columns, *table.itertuples(False, None)]
-    )
+    rows = [tuple(table.columns), *table.itertuples(False, None)]
+    head, *body = (" & ".join(map(_latex_text, row)) + r" \\" for row in rows)
     comment = [f"% {one_line(panel.title)}"] if panel.title else []
     lines = [
         rf"\begin{{tabular}}{{{alignment}}}",

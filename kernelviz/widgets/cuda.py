@@ -276,7 +276,8 @@ def _verdict(trace: Trace) -> tuple[int, str]:
     launch = f"The launch has {math.prod(trace.grid):,} blocks of {math.prod(trace.block)} threads."
     if lost.empty:
         return 0, " ".join([launch, *trace.notes])
-    (label, line), share = lost.idxmax(), lost.max() / (spans["end"] - spans["start"]).sum()
+    label, line = lost.index[int(lost.argmax())]
+    share = lost.max() / (spans["end"] - spans["start"]).sum()
     cause = {
         "uncoalesced": "uncoalesced accesses",
         "bank conflict": "bank conflicts",

@@ -261,7 +261,7 @@ def _message(placement: Placement, table: pd.DataFrame | None) -> str:
     if placement.policy == "best":
         sentences.append(f"This is {placement.method}.")
     sentences.append(ADVICE[placement.needs])
-    if table is not None and table["memory_us"].min() > (1 - _HELPS) * table.loc["round_robin", "memory_us"]:
+    if table is not None and table["memory_us"].min() > (1 - _HELPS) * table["memory_us"]["round_robin"]:
         sentences.append(f"No policy saves {_HELPS:.0%} of the traffic here.")
     return " ".join(sentences)
 
