@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+# These helpers need Triton. The search for doctests would leave them half imported where it is missing.
+collect_ignore = ["kernels/triton/programs.py", "measure/interpreted.py"]
+
 
 def _fail_if_skipped(report):
     """CI installs everything, so there a skip means that something is broken."""

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -51,7 +53,7 @@ def test_the_tuned_gemm_has_no_test_in_its_inner_loop():
 
 
 @pytest.mark.parametrize(
-    ("command", "message"), [("no-such-compiler", "needs a compiler"), ("false", "could not")]
+    ("command", "message"), [("no-such-compiler", "needs a compiler"), (sys.executable, "could not")]
 )
 def test_a_missing_or_broken_compiler_is_named(monkeypatch, command, message):
     monkeypatch.setenv("CC", command)
