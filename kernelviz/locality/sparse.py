@@ -136,7 +136,9 @@ def _read_market(path: str) -> Any:
         whole_number(f"The number of entries in {path}", entries, 0, MAX_NONZEROS)
         whole_number(f"The number of rows in {path}", rows, most=_PER_LINE * MAX_READS)
         whole_number(f"The number of columns in {path}", columns)
-        return as_sparse(mmread(io.BytesIO(content)), f"The content of {path}", "rows by columns")
+        return as_sparse(
+            mmread(io.BytesIO(content), spmatrix=False), f"The content of {path}", "rows by columns"
+        )
     except (ValueError, OverflowError, RuntimeError) as error:
         raise KernelvizError(
             f"{path} is not a valid Matrix Market file: {str(error).rstrip('.')}. It must be plain text that "

@@ -3,7 +3,13 @@ import os
 import pytest
 
 # These helpers need Triton. The search for doctests would leave them half imported where it is missing.
-collect_ignore = ["kernels/triton/programs.py", "measure/interpreted.py"]
+collect_ignore = ["tests/kernels/triton/programs.py", "tests/measure/interpreted.py"]
+_EXAMPLES_THAT_RUN_CUDA = {"kernelviz.simt.kernel.cuda_kernel", "kernelviz.simt.trace.compare"}
+
+
+def pytest_runtest_setup(item):
+    if item.name in _EXAMPLES_THAT_RUN_CUDA:
+        pytest.importorskip("llvmlite", reason="needs the cuda extra")
 
 
 def _fail_if_skipped(report):
