@@ -65,8 +65,8 @@ if __name__ == "__main__":
             print(f"  tuning, {name}: {taken:.0f} ms, {taken / simulation:.0f} times that")
     for family in ("attention", "GEMM"):
         for number, kernel in enumerate(problems(family, int(sys.argv[1]) if len(sys.argv) > 1 else 6, 2)):
-            # A GEMM has tens of thousands of candidates on the other GPUs, which takes minutes a problem.
-            gpu = kv.gpu("A100" if family == "GEMM" and number % 6 else ["H100", "A100", "B200"][number % 3])
+            # A GEMM has 56,000 candidates on A100, which takes minutes, and five times as many on H100.
+            gpu = kv.gpu("A100" if family == "GEMM" else ["H100", "A100", "B200"][number % 3])
             excess = kv.tune(kernel, gpu)[0].time_us / exhaustive_us(kernel, gpu) - 1
             print(
                 f"{kernel.title} on {gpu.name}: the pick is {excess:+.2%} from the exhaustive search's",
