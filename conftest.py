@@ -1,10 +1,19 @@
 import os
+import signal
 
 import pytest
 
 # These helpers need Triton. The search for doctests would leave them half imported where it is missing.
 collect_ignore = ["tests/kernels/triton/programs.py", "tests/measure/interpreted.py"]
 _EXAMPLES_THAT_RUN_CUDA = {"kernelviz.simt.kernel.cuda_kernel", "kernelviz.simt.trace.compare"}
+
+
+@pytest.fixture
+def interruptible():
+    """A shell starts background jobs with SIGINT ignored, and Python then raises no KeyboardInterrupt."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
 
 
 def pytest_runtest_setup(item):

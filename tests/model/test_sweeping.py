@@ -151,6 +151,7 @@ class Scripted(futures.Executor):
         return future
 
 
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("while_submitting", [False, True])
 def test_an_interrupt_keeps_an_executors_finished_rows_and_cancels_the_rest(rows, while_submitting):
     def interrupt_at_the_last(future):
@@ -159,12 +160,8 @@ def test_an_interrupt_keeps_an_executors_finished_rows_and_cancels_the_rest(rows
             timer.run() if while_submitting else timer.start()
 
     executor = Scripted(interrupt_at_the_last)
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.warns(kv.KernelvizWarning, match="2 of 6 rows"):
-            kept = kv.sweep(KERNEL, "H100", executor=executor, **AXES)
-    finally:
-        signal.signal(signal.SIGINT, earlier)
+    with pytest.warns(kv.KernelvizWarning, match="2 of 6 rows"):
+        kept = kv.sweep(KERNEL, "H100", executor=executor, **AXES)
     assert kept.time_us.tolist() == rows.time_us[:2].tolist()
     assert all(future.cancelled() for future in executor.given[2:5])
 

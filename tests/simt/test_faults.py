@@ -125,6 +125,7 @@ def test_a_grid_that_cannot_be_resident_says_so(monkeypatch):
         compiled(ENDLESS)(999, 32, (np.zeros(1, np.int32), np.zeros(4, np.int32), 1), budget=10**7)
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_an_interrupt_stops_every_core():
     args, before = (np.zeros(1, np.int32), np.zeros(4, np.int32)), threading.active_count()
     compiled(ENDLESS)(1, 1, (*args, 9))
