@@ -199,7 +199,10 @@ def _time(
 
 
 def with_least_traffic(run: Run, work: Grid) -> float:
-    """A time that the same kernel beats in no other order: at best, all avoidable DRAM traffic is pure gain."""
+    """The kernel's time if all its avoidable DRAM traffic were pure gain.
+
+    It is not a strict bound over tile orders: one that moves more bytes can be slightly faster.
+    """
     least = float(_least_dram_reads(work, run.gpu.sms, run.gpu)) + work.tile_writes * work.count
     avoidable = run.dram_bytes - least - sum(small_kernel.bytes for small_kernel in work.passes)
     return run.time_us - Demand(0, 0, max(0.0, avoidable), 0).dram_us(run.gpu)
