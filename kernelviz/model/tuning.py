@@ -22,7 +22,7 @@ _RASTERS = {"row": "AlongN", "column": "AlongM"}
 class Tuning(Sequence[Run]):
     """Runs, the fastest first. `considered` candidates were bounded, and `simulated` of them were run.
 
-    `settled` says that no other candidate's bound was below the first Run's time.
+    `settled` says that no other loop or launch could beat the first Run. It does not cover tile orders.
     """
 
     runs: tuple[Run, ...]
