@@ -22,7 +22,8 @@ _RASTERS = {"row": "AlongN", "column": "AlongM"}
 class Tuning(Sequence[Run]):
     """Runs, the fastest first. `considered` candidates were bounded, and `simulated` of them were run.
 
-    `settled` says that no other loop or launch could beat the first Run. It does not cover tile orders.
+    `settled` says that no loop or launch left in the search had a bound over 0.1% below the first Run's time.
+    It does not cover tile orders, or loops left out for their spills.
     """
 
     runs: tuple[Run, ...]
